@@ -1,0 +1,74 @@
+"""What Core ML and PyTorch know about a model that ONNX has no field for.
+
+It travels as JSON in the model's metadata, so a translated model can be saved and loaded again.
+"""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import onnx
+
+from delid.core.errors import DelidError
+
+Shape = tuple[int, ...]
+
+_KEY = "delid.annotations"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """Facts about a translated model. All are empty for a plain ONNX file."""
+
+    default_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    """Input name to the shape that it has when the caller names none."""
+    enumerated_shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)
+    """Input name to the only shapes that it may have."""
+    states: Mapping[str, str] = field(default_factory=dict)
+    """Input that holds state, such as a KV cache, to the output that holds its next value."""
+    weight_bits: Mapping[str, float] = field(default_factory=dict)
+    """Node name to the stored bits of each weight, where the file compresses them."""
+    cpu_nodes: Mapping[str, str] = field(default_factory=dict)
+    """Node name to the reason why the file itself keeps it off the ANE."""
+
+    def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
+        """Refuse a shape that the model does not enumerate, as Core ML does."""
+        for name, allowed in self.enumerated_shapes.items():
+            if name in shapes and tuple(shapes[name]) not in allowed:
+                choices = ", ".join(str(shape) for shape in allowed)
+                raise DelidError(
+                    f"input {name!r} has shape {tuple(shapes[name])}, "
+                    f"but the model allows only {choices}"
+                )
+
+
+def write_annotations(model: onnx.ModelProto, annotations: Annotations) -> None:
+    """Store the annotations in the model, in place of any that it has."""
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    text = json.dumps({"version": _VERSION, **dataclasses.asdict(annotations)})
+    onnx.helper.set_model_props(model, others | {_KEY: text})
+
+
+def read_annotations(model: onnx.ModelProto) -> Annotations:
+    """Return what a front end stored in the model."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == _KEY), None)
+    if text is None:
+        return Annotations()
+    try:
+        data = json.loads(text)
+        if data["version"] > _VERSION:
+            raise DelidError("the model was written by a newer delid; upgrade to read it")
+        return Annotations(
+            default_shapes={name: tuple(shape) for name, shape in data["default_shapes"].items()},
+            enumerated_shapes={
+                name: tuple(tuple(shape) for shape in shapes)
+                for name, shapes in data["enumerated_shapes"].items()
+            },
+            states=dict(data["states"]),
+            weight_bits=dict(data["weight_bits"]),
+            cpu_nodes=dict(data["cpu_nodes"]),
+        )
+    except (ValueError, KeyError, TypeError, AttributeError) as problem:
+        raise DelidError(f"the model's {_KEY!r} metadata is damaged: {problem!r}") from problem
