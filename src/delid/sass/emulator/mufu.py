@@ -7,7 +7,8 @@ from functools import cache, partial
 import numpy as np
 
 from delid.core.errors import UnsupportedError
-from delid.jit import F32, F64, I16, I32, I64, Function, Routine, Value
+from delid.jit import F64, I16, I32, I64, Function, Routine, Value
+from delid.sass.emulator.tensor_numbers import truncate_to_half, widen_half
 from delid.sass.units.interpolator import BIAS_BITS, OFFSET_BITS, SUM_BITS, coefficients
 from delid.sass.units.mufu import FORMS, LG2_SUM_BITS, NAN, TANH_FIRST_EXPONENT, TANH_SEGMENT_BITS
 
@@ -86,21 +87,8 @@ def _evaluate(name: str, bits: Value) -> Value:
     if narrow == "BF16":
         return _FUNCTIONS[function](_Word(bits << 16)) >> 16
     if narrow == "F16":
-        return _truncate_to_half(_Word(_FUNCTIONS[function](_Word(_widen_half(bits)))))
+        return truncate_to_half(_FUNCTIONS[function](_Word(widen_half(bits).bitcast(I32))))
     return _FUNCTIONS[function](_Word(bits))
-
-
-def _widen_half(bits: Value) -> Value:
-    magnitude = bits & 0x7FFF
-    subnormal = (magnitude.cast("sitofp", F32) * 2.0**-24).bitcast(I32)
-    normal = (magnitude << 13) + (magnitude >= 0x7C00).select(_INFINITY - (31 << 23), 112 << 23)
-    return (magnitude < 0x400).select(subnormal, normal) | bits << 16 & _SIGN
-
-
-def _truncate_to_half(y: _Word) -> Value:
-    normal = ((y.magnitude >> 13) - (112 << 10)).minimum(0x7C00)
-    subnormal = (y.fraction | _UNIT) >> (-1 - y.exponent).unsigned_minimum(31)
-    return y.is_nan.select(NAN >> 16, (normal < 0x400).select(subnormal, normal) | y.sign >> 16)
 
 
 def _square(offset: Value) -> Value:

@@ -1,0 +1,59 @@
+"""Matrix elements as binary32, which holds every one of them exactly."""
+
+from delid.jit import F16, F32, I16, I32, Value, host_has
+from delid.jit.types import integer
+from delid.sass.units.matrix import Element
+
+EXPONENT_FIELD = 0x7F800000
+MAGNITUDE = 0x7FFFFFFF
+OF_ZERO = -1000
+"""An exponent so low that no product with it is ever the largest."""
+
+
+def split_words(words: Value, element: Element) -> Value:
+    """Each element of some 32-bit words in an i32 of its own, lowest bits first."""
+    if element.bits == 4:
+        octets = split_words(words, Element.U8)
+        lanes = octets.type.lanes
+        return (octets & 15).shuffle((lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)), octets >> 4)
+    return words.reinterpret(integer(element.bits).vector(words.type.lanes * 32 // element.bits)).zext(I32)
+
+
+def decode(bits: Value, element: Element) -> Value:
+    """The value of the element in the low bits of each i32."""
+    spare = 32 - element.bits
+    if not element.is_float:
+        whole = (bits << spare).ashr(spare) if element.is_signed else bits << spare >> spare
+        return whole.cast("sitofp", F32)
+    if element.exponent_bits == 8:
+        return (bits << spare & -1 << element.ignored_bits).bitcast(F32)
+    if element is Element.E4M3:
+        # It has no infinity, so its place is one bit further down a binary16.
+        magnitude = bits & 0x7F
+        return widen_half(magnitude.eq(0x7F).select(0x7FFF, magnitude << 7 | bits << 8 & 0x8000)) * 256.0
+    return widen_half(bits << 16 - element.bits)
+
+
+def widen_half(bits: Value) -> Value:
+    """The binary16 in the low bits of each i32."""
+    if host_has("f16c"):
+        return bits.trunc(I16).bitcast(F16).cast("fpext", F32)
+    magnitude = bits & 0x7FFF
+    subnormal = (magnitude.cast("sitofp", F32) * 2.0**-24).bitcast(I32)
+    normal = (magnitude << 13) + (magnitude >= 0x7C00).select(EXPONENT_FIELD - (31 << 23), 112 << 23)
+    return ((magnitude < 0x400).select(subnormal, normal) | bits << 16 & ~MAGNITUDE).bitcast(F32)
+
+
+def truncate_to_half(bits: Value) -> Value:
+    """From a binary32's bits. 65536 and above become infinity, and a NaN the canonical one."""
+    magnitude = bits & MAGNITUDE
+    normal = ((magnitude >> 13) - (112 << 10)).minimum(0x7C00)
+    subnormal = (bits & 0x7FFFFF | 0x800000) >> (126 - (magnitude >> 23)).unsigned_minimum(31)
+    return (magnitude > EXPONENT_FIELD).select(0x7FFF, (normal < 0x400).select(subnormal, normal) | bits >> 16 & 0x8000)
+
+
+def exponent_of(values: Value, element: Element) -> Value:
+    """The exponent that each element was stored with, in i16: `OF_ZERO` for zero, and 128 if it is not finite."""
+    doubled = values.bitcast(I32) << 1
+    exponent = ((doubled >> 24).trunc(I16) - 127).maximum(1 - element.bias)
+    return doubled.eq(0).select(OF_ZERO, exponent)

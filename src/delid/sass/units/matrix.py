@@ -1,0 +1,112 @@
+"""What a matrix instruction multiplies, and how each generation of tensor core adds it up."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from delid.core.evidence import Evidence, assumed, measured
+
+WARP = 32
+
+
+class Element(Enum):
+    """The value is the SASS name, the stored width, and a float's exponent and fraction widths."""
+
+    F64 = ("F64", 64, 11, 52)
+    F32 = ("F32", 32, 8, 23)
+    TF32 = ("TF32", 32, 8, 10)
+    F16 = ("F16", 16, 5, 10)
+    BF16 = ("BF16", 16, 8, 7)
+    E4M3 = ("E4M3", 8, 4, 3)
+    E5M2 = ("E5M2", 8, 5, 2)
+    S32 = ("S32", 32)
+    S8 = ("S8", 8)
+    U8 = ("U8", 8)
+    S4 = ("S4", 4)
+    U4 = ("U4", 4)
+    B1 = ("B1", 1)
+
+    def __init__(self, name: str, bits: int, exponent_bits: int = 0, fraction_bits: int = 0) -> None:
+        self.bits, self.exponent_bits, self.fraction_bits = bits, exponent_bits, fraction_bits
+        self.is_float = exponent_bits > 0
+        self.is_signed = name.startswith("S")
+        self.bias = (1 << exponent_bits) // 2 - 1
+        self.ignored_bits = bits - 1 - exponent_bits - fraction_bits if self.is_float else 0
+
+
+@dataclass(frozen=True)
+class Adder:
+    """Products are exact. They and the accumulator are aligned to the largest exponent, truncated and summed."""
+
+    fraction_bits: int
+    """Kept below the largest exponent. A binary32 result keeps no more than these either."""
+    row_bits: int
+    """How much of a row of A one sum takes. A longer row is summed in parts, each rounded like a result."""
+    evidence: Evidence
+
+
+def adder_of(sm: int, element: Element) -> Adder:
+    """`sm` is the architecture's number, such as 86."""
+    elsewhere = assumed("as published in MMA-Sim (arXiv:2511.10909), and not measured here")
+    if sm < 90:
+        return Adder(13 if element.bits == 8 else 24, 128, elsewhere)
+    if sm == 90:
+        return Adder(13 if element.bits == 8 else 25, 256, measured("H200"))
+    return Adder(25, 256, elsewhere)
+
+
+@dataclass(frozen=True)
+class Product:
+    """One warp's D = A × B + C, with A of m × k and B of k × n. A warpgroup's instruction is four of these."""
+
+    m: int
+    n: int
+    k: int
+    a: Element
+    b: Element
+    c: Element
+    """Of both C and D."""
+    sm: int
+    negate: bool = False
+    selector: int | None = None
+    """If A is sparse and so stored at half its width: which lanes of each four say where its elements belong."""
+    saturate: bool = False
+    exclusive_or: bool = False
+    """Single bits are combined by exclusive or instead of multiplied."""
+    rounding: Literal["RN", "RZ", "RM", "RP"] = "RN"
+    """Of binary64."""
+
+    @property
+    def sparse(self) -> bool:
+        return self.selector is not None
+
+    @property
+    def depth(self) -> int:
+        """The products in each result."""
+        return self.k // 2 if self.sparse else self.k
+
+    @property
+    def a_registers(self) -> int:
+        return self.m * self.depth * self.a.bits // (32 * WARP)
+
+    @property
+    def b_registers(self) -> int:
+        return self.k * self.n * self.b.bits // (32 * WARP)
+
+    @property
+    def c_registers(self) -> int:
+        return self.m * self.n * self.c.bits // (32 * WARP)
+
+    @property
+    def adder(self) -> Adder:
+        return adder_of(self.sm, self.a)
+
+    @property
+    def least_alignment(self) -> int:
+        """Terms are never aligned to a smaller exponent than this."""
+        return (-21 if self.c is Element.F16 else -133) + (self.sm < 90)
+
+    @property
+    def fused_depth(self) -> int:
+        """The products in one aligned sum."""
+        return min(self.depth, self.adder.row_bits // self.a.bits)
