@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from delid.core.errors import DelidError
+from delid.core.errors import InputError
 
 Shape = tuple[int, ...]
 
@@ -32,16 +32,15 @@ class Annotations:
     """Node name to the stored bits of each weight, where the file compresses them."""
     cpu_nodes: Mapping[str, str] = field(default_factory=dict)
     """Node name to the reason why the file itself keeps it off the ANE."""
+    omitted_stages: tuple[str, ...] = ()
+    """The last stages of a Core ML pipeline, which are not neural networks and were left out."""
 
     def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
         """Refuse a shape that the model does not enumerate, as Core ML does."""
         for name, allowed in self.enumerated_shapes.items():
             if name in shapes and tuple(shapes[name]) not in allowed:
                 choices = ", ".join(str(shape) for shape in allowed)
-                raise DelidError(
-                    f"input {name!r} has shape {tuple(shapes[name])}, "
-                    f"but the model allows only {choices}"
-                )
+                raise InputError(f"input {name!r} has shape {tuple(shapes[name])}, but the model allows only {choices}")
 
 
 def write_annotations(model: onnx.ModelProto, annotations: Annotations) -> None:
@@ -59,16 +58,16 @@ def read_annotations(model: onnx.ModelProto) -> Annotations:
     try:
         data = json.loads(text)
         if data["version"] > _VERSION:
-            raise DelidError("the model was written by a newer delid; upgrade to read it")
+            raise InputError("the model was written by a newer delid; upgrade to read it")
         return Annotations(
             default_shapes={name: tuple(shape) for name, shape in data["default_shapes"].items()},
             enumerated_shapes={
-                name: tuple(tuple(shape) for shape in shapes)
-                for name, shapes in data["enumerated_shapes"].items()
+                name: tuple(tuple(shape) for shape in shapes) for name, shapes in data["enumerated_shapes"].items()
             },
             states=dict(data["states"]),
             weight_bits=dict(data["weight_bits"]),
             cpu_nodes=dict(data["cpu_nodes"]),
+            omitted_stages=tuple(data["omitted_stages"]),
         )
     except (ValueError, KeyError, TypeError, AttributeError) as problem:
-        raise DelidError(f"the model's {_KEY!r} metadata is damaged: {problem!r}") from problem
+        raise InputError(f"the model's {_KEY!r} metadata is damaged: {problem!r}") from problem

@@ -9,9 +9,20 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from delid.core.errors import DelidError
+from delid.core.errors import InputError
 
+OPSET = 20
+"""The operator set of the models that the front ends write."""
+
+_IR_VERSION = 9
 _LFS_POINTER = b"version https://git-lfs"
+
+
+def make_model() -> onnx.ModelProto:
+    """An empty model, in versions that onnxruntime accepts."""
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    graph = onnx.GraphProto(name="main")
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="delid")
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
@@ -19,9 +30,9 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     try:
         return onnx.load(path, format="protobuf")
     except DecodeError as problem:
-        raise DelidError(f"{path}: {describe_undecodable(path, 'an ONNX model')}") from problem
+        raise InputError(f"{path}: {describe_undecodable(path, 'an ONNX model')}") from problem
     except (OSError, ValueError, onnx.checker.ValidationError) as problem:
-        raise DelidError(f"{path}: cannot read the model or its weights: {problem}") from problem
+        raise InputError(f"{path}: cannot read the model or its weights: {problem}") from problem
 
 
 def describe_undecodable(path: Path, expected: str) -> str:
@@ -36,9 +47,9 @@ def validated(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
     """Return the model with sorted, uniquely named nodes, copying it only if that changes it."""
     graph = model.graph
     if not graph.output:
-        raise DelidError(f"{label}: not an ONNX model, or one with no outputs")
+        raise InputError(f"{label}: not an ONNX model, or one with no outputs")
     if not model.opset_import:
-        raise DelidError(f"{label}: the model names no operator set; it may be truncated")
+        raise InputError(f"{label}: the model names no operator set; it may be truncated")
     for tensor in graph.initializer:
         _check_size(tensor, label)
 
@@ -75,17 +86,15 @@ def _given_names(graph: onnx.GraphProto) -> set[str]:
 
 def _check_size(tensor: onnx.TensorProto, label: str) -> None:
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise DelidError(
-            f"{label}: the weights of {tensor.name!r} are in another file; pass the model's path"
-        )
+        raise InputError(f"{label}: the weights of {tensor.name!r} are in another file; pass the model's path")
     if tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
-        raise DelidError(f"{label}: {tensor.name!r} has the unknown type {tensor.data_type}")
+        raise InputError(f"{label}: {tensor.name!r} has the unknown type {tensor.data_type}")
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
     if dtype.itemsize == 1 or not tensor.HasField("raw_data"):
         return  # Types of a byte or less may be packed.
     expected, found = math.prod(tensor.dims) * dtype.itemsize, len(tensor.raw_data)
     if found != expected:
-        raise DelidError(f"{label}: {tensor.name!r} should have {expected} bytes, but has {found}")
+        raise InputError(f"{label}: {tensor.name!r} should have {expected} bytes, but has {found}")
 
 
 def _execution_order(graph: onnx.GraphProto, label: str) -> list[int]:
@@ -94,16 +103,15 @@ def _execution_order(graph: onnx.GraphProto, label: str) -> list[int]:
     made = {name for node in graph.node for name in node.output if name}
     for value in graph.output:
         if value.name not in made and value.name not in given:
-            raise DelidError(f"{label}: nothing computes the output {value.name!r}")
+            raise InputError(f"{label}: nothing computes the output {value.name!r}")
 
     readers: dict[str, list[int]] = defaultdict(list)
     waiting = []
     for index, node in enumerate(graph.node):
         needed = set(node_inputs(node)) - given
         if missing := needed - made:
-            raise DelidError(
-                f"{label}: node {node.name or node.op_type!r} reads {min(missing)!r}, "
-                "which nothing computes"
+            raise InputError(
+                f"{label}: node {node.name or node.op_type!r} reads {min(missing)!r}, which nothing computes"
             )
         waiting.append(len(needed))
         for name in needed:
@@ -120,7 +128,7 @@ def _execution_order(graph: onnx.GraphProto, label: str) -> list[int]:
                     heapq.heappush(ready, reader)
     if len(order) < len(waiting):
         stuck = graph.node[next(index for index, count in enumerate(waiting) if count)]
-        raise DelidError(f"{label}: the graph has a cycle at {stuck.name or stuck.op_type!r}")
+        raise InputError(f"{label}: the graph has a cycle at {stuck.name or stuck.op_type!r}")
     return order
 
 

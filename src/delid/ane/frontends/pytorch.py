@@ -1,0 +1,163 @@
+"""PyTorch modules and exported programs, through PyTorch's own ONNX exporter.
+
+Import this only when one is at hand: it imports PyTorch.
+"""
+
+import ast
+import inspect
+import logging
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from delid.ane.frontends.annotations import Annotations, Shape, write_annotations
+from delid.ane.frontends.extras import missing_extra
+from delid.ane.frontends.onnx_model import OPSET, describe_undecodable
+from delid.core.errors import InputError, UnsupportedError
+
+try:
+    import torch
+    from onnxscript import ir
+except ImportError as problem:
+    raise missing_extra("PyTorch models", "torch", "torch onnxscript") from problem
+
+_INTEGER_INPUTS = ("ids", "tokens", "index", "indices", "position", "positions", "attention_mask")
+
+
+def from_file(path: Path) -> onnx.ModelProto:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path}: {describe_undecodable(path, 'an exported PyTorch program')}")
+    with _quiet():
+        try:
+            program = torch.export.load(path)
+        except Exception as problem:
+            raise InputError(f"{path}: PyTorch cannot load it as an exported program: {_cause(problem)}") from problem
+    return from_program(program)
+
+
+def from_module(
+    module: Any, shapes: Mapping[str, Sequence[int]] | None, inputs: Mapping[str, Any] | None
+) -> onnx.ModelProto:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UnsupportedError("TorchScript is not read; pass the module itself, or torch.export.export() of it")
+    examples = {name: _example(name, shape) for name, shape in (shapes or {}).items()}
+    examples |= {name: torch.as_tensor(value) for name, value in (inputs or {}).items()}
+    if not examples:
+        names = ", ".join(inspect.signature(module.forward).parameters)
+        raise InputError(f"a PyTorch module needs shapes= or inputs= to be traced; its forward() takes {names}")
+    # One input needs no name to be understood, and torch.nn's own modules all call theirs `input`.
+    is_positional = not examples.keys() <= inspect.signature(module.forward).parameters.keys()
+    arguments, keywords = (tuple(examples.values()), {}) if is_positional else ((), examples)
+    with _quiet(), _evaluating(module):
+        try:
+            program = torch.export.export(module, arguments, keywords)
+        except Exception as problem:
+            given = ", ".join(f"{name}: {value.dtype} {tuple(value.shape)}" for name, value in examples.items())
+            raise InputError(f"PyTorch cannot export the module with {given}: {_cause(problem)}") from problem
+    return from_program(program, list(examples))
+
+
+def from_program(program: Any, input_names: Sequence[str] | None = None) -> onnx.ModelProto:
+    with _quiet():
+        try:
+            exported = torch.onnx.export(
+                program, dynamo=True, opset_version=OPSET, input_names=input_names, optimize=False, verbose=False
+            )
+        except torch.onnx.OnnxExporterError as problem:
+            raise UnsupportedError(f"PyTorch cannot write the model as ONNX: {_cause(problem)}") from problem
+        graph = exported.model.graph
+        default_shapes = _example_shapes(program, graph)
+        _name_outputs(program, graph)
+        states = _expose_states(exported.exported_program, graph)
+        exported.optimize()
+    for node in graph:
+        node.name = _readable_name(node)
+        node.metadata_props.clear()  # Stack traces, with the paths of the user's machine.
+    model: onnx.ModelProto = exported.model_proto
+    write_annotations(model, Annotations(default_shapes=default_shapes, states=states))
+    return model
+
+
+def _example(name: str, shape: Sequence[int]) -> Any:
+    """A shape gives no type, so go by the conventional names of integer inputs."""
+    return torch.ones(tuple(shape), dtype=torch.int64 if name.endswith(_INTEGER_INPUTS) else torch.float32)
+
+
+def _example_shapes(program: Any, graph: Any) -> dict[str, Shape]:
+    examples = [leaf for leaf in torch.utils._pytree.tree_leaves(program.example_inputs) if torch.is_tensor(leaf)]
+    if len(examples) != len(graph.inputs):
+        return {}
+    return {value.name: tuple(example.shape) for value, example in zip(graph.inputs, examples, strict=True)}
+
+
+def _name_outputs(program: Any, graph: Any) -> None:
+    """Outputs that come in a dictionary take its keys."""
+    keys = program.call_spec.out_spec.context
+    taken = {value.name for node in graph for value in node.outputs} | {value.name for value in graph.inputs}
+    if isinstance(keys, list) and len(keys) == len(graph.outputs):
+        for key, value in zip(keys, graph.outputs, strict=True):
+            if isinstance(key, str) and key not in taken | graph.initializers.keys() and value.producer():
+                value.name = key
+
+
+def _expose_states(program: Any, graph: Any) -> dict[str, str]:
+    """Turn each buffer that the model writes into an input and an output. The exporter would freeze it."""
+    values = {value.name: value for node in graph for value in node.outputs}
+    states = {}
+    for written, name in program.graph_signature.buffers_to_mutate.items():
+        if name not in graph.initializers or written not in values:
+            continue
+        buffer = graph.initializers.pop(name)
+        start, buffer.const_value = buffer.const_value.numpy(), None
+        if np.any(start):
+            raise UnsupportedError(f"the buffer {name!r} is state, which starts at zero on the ANE; call zero_() on it")
+        graph.inputs.append(buffer)
+        after = ir.Value(name=f"{name}_next", shape=buffer.shape, type=buffer.type)
+        graph.append(ir.node("Identity", [values[written]], outputs=[after], name=after.name))
+        graph.outputs.append(after)
+        states[name] = after.name
+    return states
+
+
+def _readable_name(node: Any) -> str:
+    """The path of the submodule and PyTorch's name for the call, such as `layers.0.norm/rsqrt`."""
+    scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+    return "/".join(filter(None, scopes[-2:])) or str(node.outputs[0].name)
+
+
+def _cause(problem: BaseException) -> str:
+    while problem.__cause__ is not None:
+        problem = problem.__cause__
+    return next(iter(str(problem).strip().splitlines()), type(problem).__name__)
+
+
+@contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    """The ANE only infers: trace without dropout, and leave the module as it was."""
+    modes = {part: part.training for part in module.modules()}
+    for part in modes:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part, was_training in modes.items():
+            part.training = was_training
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter reports its own deprecations and the libraries that it could also have supported."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
