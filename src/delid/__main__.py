@@ -1,0 +1,3 @@
+from delid.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `delid` command."""

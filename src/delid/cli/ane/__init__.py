@@ -1,0 +1,1 @@
+"""The verbs for the Neural Engine, one module each."""

@@ -1,0 +1,85 @@
+"""Printing and saving reports, and showing progress."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from delid.core.errors import InputError
+from delid.core.files import write_atomically
+from delid.core.progress import Progress
+
+if TYPE_CHECKING:
+    from delid.report.document import Document
+
+_PIPE_WIDTH = 160
+
+
+def emit(
+    kind: str,
+    document: Callable[[], "Document"],
+    data: Callable[[], Mapping[str, Any]],
+    *,
+    as_json: bool,
+    output: Path | None,
+) -> None:
+    """Print a report, or write it to `output`. Only the form that is wanted gets built."""
+    from delid.report.json_format import to_json
+
+    if output is not None:
+        is_json = output.suffix.lower() == ".json"
+        write_atomically(output, to_json(kind, data()) if is_json else _render(document, output))
+        print(f"Wrote {output}", file=sys.stderr)
+    if as_json:
+        sys.stdout.write(to_json(kind, data()))
+    elif output is None:
+        show(document())
+
+
+def _render(document: Callable[[], "Document"], output: Path) -> str:
+    suffix = output.suffix.lower()
+    if suffix in (".md", ".markdown"):
+        from delid.report.markdown import to_markdown
+
+        return to_markdown(document())
+    if suffix in (".html", ".htm"):
+        from delid.report.html import to_html
+
+        return to_html(document())
+    raise InputError(f"cannot tell the report format of {output}: end its name in .md, .html or .json")
+
+
+def show(document: "Document") -> None:
+    from rich.console import Console
+
+    from delid.report.terminal import to_terminal
+
+    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH, highlight=False).print(to_terminal(document))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal. In a log, a line every few seconds, so that a quick job prints nothing."""
+    if not sys.stderr.isatty():
+        yield _progress_lines()
+        return
+    from rich import console, markup, progress
+
+    with progress.Progress(console=console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda stage, done, total: bar.update(task, description=markup.escape(stage), completed=done, total=total)
+
+
+def _progress_lines(seconds_apart: float = 3) -> Progress:
+    from time import monotonic
+
+    last = monotonic()
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if monotonic() - last >= seconds_apart:
+            last = monotonic()
+            print(f"{stage}: {done} of {total}", file=sys.stderr, flush=True)
+
+    return report

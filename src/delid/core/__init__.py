@@ -1,0 +1,1 @@
+"""What both chips need and neither owns."""

@@ -1,0 +1,55 @@
+"""A content-addressed disk cache that processes can share, and that is always safe to delete."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from delid import __version__
+from delid.core.errors import InputError
+from delid.core.files import write_atomically
+
+Key = Iterable[bytes | str]
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DELID_CACHE_DIR") or platformdirs.user_cache_dir("delid"))
+
+
+def cached(section: str, key: Key, produce: Callable[[], bytes]) -> bytes:
+    """Return what `produce` made for this key, now or earlier."""
+    key = tuple(key)
+    content = lookup(section, key)
+    if content is None:
+        content = produce()
+        store(section, key, content)
+    return content
+
+
+def lookup(section: str, key: Key) -> bytes | None:
+    """A damaged entry counts as a missing one."""
+    try:
+        stored = _entry(section, key).read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+    return content if hashlib.sha256(content).digest() == checksum else None
+
+
+def store(section: str, key: Key, content: bytes) -> None:
+    # A read-only or full cache only costs time.
+    with suppress(InputError):
+        write_atomically(_entry(section, key), hashlib.sha256(content).digest() + content)
+
+
+def _entry(section: str, key: Key) -> Path:
+    digest = hashlib.sha256(__version__.encode())
+    for part in key:
+        data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return cache_folder() / section / digest.hexdigest()[:40]

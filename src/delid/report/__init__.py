@@ -1,0 +1,1 @@
+"""Terminal text, Markdown, HTML and JSON from the same result values."""
