@@ -1,0 +1,109 @@
+"""One SASS instruction as it is printed: an opcode, modifiers and operands, with no meaning attached."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+INSTRUCTION_BYTES = 16
+
+
+class Register(NamedTuple):
+    file: str
+    """R, UR, P, UP, B (convergence barriers) or SB (scoreboards)."""
+    number: int | None
+    """None for the constant register of a file: RZ, URZ, PT, UPT."""
+
+    def __str__(self) -> str:
+        if self.number is None:
+            return self.file + ("T" if self.is_predicate else "Z")
+        return f"{self.file}{self.number}"
+
+    @property
+    def is_predicate(self) -> bool:
+        return self.file in ("P", "UP")
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.file in ("UR", "UP")
+
+    def after(self, count: int) -> "Register":
+        """The register `count` places on, as in a pair. RZ stays RZ."""
+        return self if self.number is None else Register(self.file, self.number + count)
+
+
+@dataclass(frozen=True, slots=True)
+class RegisterOperand:
+    register: Register
+    suffixes: tuple[str, ...] = ()
+    """Such as `64`, `H0_H0` or `X4`. `reuse` is a hint to the scheduler and is left out."""
+    negated: bool = False
+    absolute: bool = False
+    inverted: bool = False
+    """`~` or `!`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Immediate:
+    text: str
+    """As printed (`0x4`, `-1.5`, `+INF`), because only the opcode knows its type."""
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """`[R2.64+UR4+0x10]`, `desc[UR4][R2.64]`."""
+
+    terms: tuple[RegisterOperand, ...]
+    offset: int = 0
+    descriptor: Register | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """`c[0x0][0x160]`, `c[0x3][R2+0x4]`. In `cx[UR4][0x8]` the bank is a register."""
+
+    bank: int | Register
+    address: Address
+    suffixes: tuple[str, ...] = ()
+    negated: bool = False
+    absolute: bool = False
+    inverted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A label or a symbol. A target printed as a number is an `Immediate`."""
+
+    name: str
+    address: int | None
+    """Its place in this kernel's code, or None if it lies outside."""
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    """Anything else: `SR_TID.X`, `PR`, `gsb0`, `2D`, `gdesc[UR4].tnspB`."""
+
+    text: str
+
+
+Operand = RegisterOperand | Immediate | Address | Constant | Label | Word
+
+
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    address: int
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+    guard: RegisterOperand | None
+    text: str = field(compare=False)
+    """As printed, without address and semicolon."""
+    encoding: int | None = None
+    """All 128 bits, where the file has them."""
+    source: SourceLine | None = field(default=None, compare=False)
+    """The line in the user's own source, also for code inlined from a header."""
+    branch_targets: tuple[int, ...] = ()
+    """Where an indirect branch or call can go, if known."""

@@ -1,0 +1,81 @@
+"""Expression nodes, and the meaning of an instruction in terms of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from delid.sass.instruction import Register
+from delid.sass.ir.primitives import Op, Ty
+
+
+class Node:
+    """Interned by `node`, so equal graphs are the same object."""
+
+    __slots__ = ("__weakref__", "args", "attr", "op", "type")
+
+    def __init__(self, op: Op, type: Ty, args: tuple[Node, ...], attr: Any) -> None:
+        self.op, self.type, self.args, self.attr = op, type, args, attr
+
+    def __repr__(self) -> str:
+        parts = [*map(repr, self.args), *([] if self.attr is None else [str(self.attr)])]
+        return f"{self.op.name.lower()}.{self.type.label}({', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.op, self.type, self.args, self.attr)
+
+
+_interned: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+def node(op: Op, type: Ty, *args: Node, attr: Any = None) -> Node:
+    key = (id(op), id(type), args, attr)
+    return _interned.get(key) or _interned.setdefault(key, Node(op, type, args, attr))
+
+
+def _restore(op: Op, type: Ty, args: tuple[Node, ...], attr: Any) -> Node:
+    return node(op, type, *args, attr=attr)
+
+
+def const(type: Ty, bits: int) -> Node:
+    return node(Op.CONST, type, attr=bits & (1 << type.bits) - 1)
+
+
+TRUE, FALSE = const(Ty.PRED, 1), const(Ty.PRED, 0)
+
+
+def walk(roots: Iterable[Node]) -> Iterator[Node]:
+    """Every node under the roots once, arguments first."""
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        current, expanded = stack.pop()
+        if expanded:
+            yield current
+        elif current not in seen:
+            seen.add(current)
+            stack.append((current, True))
+            stack.extend((argument, False) for argument in reversed(current.args))
+
+
+@dataclass(frozen=True)
+class Semantics:
+    """In the threads where `guard` holds: all registers are read, the actions run in order, then the writes land.
+
+    A write may use an action's result. An action that changes or suspends control flow comes last.
+    """
+
+    guard: Node
+    writes: tuple[tuple[Register, Node], ...]
+    actions: tuple[Node, ...]
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(walk([self.guard, *self.actions, *(value for _, value in self.writes)]))
+
+    @cached_property
+    def reads(self) -> frozenset[Register]:
+        return frozenset(each.attr for each in self.nodes if each.op is Op.REGISTER)
