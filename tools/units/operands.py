@@ -28,6 +28,9 @@ class Style(Enum):
     MOSTLY_ZERO = auto()
     NEGATIVE_ZERO = auto()
     ANY_BITS = auto()
+    ZERO_PRODUCTS = auto()
+    TINY_TIES = auto()
+    WHOLE_NUMBERS = auto()
 
 
 def width(kind):
@@ -64,7 +67,11 @@ def _floats(random, kind, bits, style, role):
     if style is Style.CANCELLING:
         fraction = random.choice([0, 0, 1, ones], bits.size)
         exponent = np.maximum(top // 2 - random.choice([0, 0, 6, 12], bits.size), 0)
+    if style is Style.WHOLE_NUMBERS:
+        exponent, fraction = np.maximum(exponent, top // 2 + 1), fraction & 1 << fraction_bits - 1
     magnitude = exponent << fraction_bits | fraction
+    if style is Style.TINY_TIES:  # in binary16, half of the least subnormal beside products far smaller
+        magnitude = random.choice([1, 2, 2 << fraction_bits, 3 << fraction_bits], bits.size)
     chance = random.random_sample(bits.size)
     if style is Style.EDGES:
         infinity = top << fraction_bits
@@ -81,7 +88,7 @@ def _exponent_range(bias, style, role):
     match style, role:
         case ((Style.WIDE | Style.MOSTLY_ZERO), _):
             return bias - 14, bias + (12 if bias > 15 else 5)
-        case (Style.SUBNORMAL_A, "a" | "c") | (Style.UNDERFLOW, "c"):
+        case (Style.SUBNORMAL_A, "a" | "c") | (Style.UNDERFLOW | Style.ZERO_PRODUCTS, "c"):
             return -2, 2
         case Style.UNDERFLOW, _:
             return bias // 2 - 16, bias // 2 - (6 if bias > 15 else 2)
@@ -95,6 +102,10 @@ def _exponent_range(bias, style, role):
 def _share_of_zeros(style, role):
     if style is Style.MOSTLY_ZERO:
         return 0.6
+    if style is Style.TINY_TIES:
+        return 1.0 if role == "c" else 0.6
+    if style is Style.ZERO_PRODUCTS:
+        return 0.0 if role == "c" else 0.9
     if style is Style.NEGATIVE_ZERO:
         return 0.0 if role == "b" else 0.97
     return 0.5 if role == "c" and style in (Style.SUBNORMAL_A, Style.UNDERFLOW) else 0.0

@@ -28,6 +28,13 @@ extern "C" __global__ void {name}(const unsigned* in, const unsigned* image,
   for (int i = 0; i < {outputs}; ++i) out[i * {threads}] = r[i];
 }}
 """
+MOVE = """__shared__ uint4 rows[32];
+  rows[threadIdx.x] = make_uint4(r[3], r[2], r[1], r[0]);
+  __syncwarp();
+  unsigned row = __cvta_generic_to_shared(rows + r[4]);
+  asm volatile("{text}" : "+r"(r[0]), "+r"(r[1]), "+r"(r[2]), "+r"(r[3]) : "r"(row) : "memory");
+  __syncwarp();
+  if ({stored}) {{ uint4 v = rows[threadIdx.x]; r[0] = v.x; r[1] = v.y; r[2] = v.z; r[3] = v.w; }}"""
 FILL_SHARED = f"""__shared__ __align__(1024) unsigned tile[{SHARED_WORDS}];
   for (int i = threadIdx.x; i < {SHARED_WORDS}; i += blockDim.x)
     tile[i] = image[blockIdx.x * {SHARED_WORDS} + i];
@@ -96,8 +103,11 @@ class Probe:
     def trial(self, random, index):
         return self.registers(random, index), np.zeros(1, np.uint32), np.zeros(1, np.uint64)
 
+    def style(self, index):
+        return STYLES[index % len(STYLES)]
+
     def registers(self, random, index):
-        style = STYLES[index % len(STYLES)]
+        style = self.style(index)
         kinds = zip((self.c, self.a, self.b), self.register_counts(), "cab", strict=True)
         parts = [
             words(random, kind, count * self.threads, style, role).reshape(self.threads, count).T
@@ -185,7 +195,7 @@ class GroupProbe(Probe):
         return "".join(f", {value}" for value in values)
 
     def trial(self, random, index):
-        image = words(random, self.b, SHARED_WORDS, STYLES[index % len(STYLES)], "b")
+        image = words(random, self.b, SHARED_WORDS, self.style(index), "b")
         accumulate = index % 7 != 6
         control = [self._descriptor(random, index), self._descriptor(random, index), accumulate]
         return self.registers(random, index), image, np.uint64(control)
@@ -198,6 +208,62 @@ class GroupProbe(Probe):
         start = int(random.randint(4)) * 64 + int(random.randint(4) * 2 if grain > 1 else random.randint(64))
         base_offset = int(random.randint(8)) if index % 3 == 2 else 0
         return start | leading << 16 | stride << 32 | base_offset << 49 | int(random.randint(4)) << 62
+
+
+@dataclass(frozen=True)
+class QuadProbe(Probe):
+    """Volta's m8n8k4, four products a warp. Hopper emulates it, so only exact sums say anything of the real one."""
+
+    def register_counts(self):
+        return width(self.c) // 4, 2, 2
+
+    def style(self, index):
+        return Style.WHOLE_NUMBERS
+
+    def body(self):
+        c, a, b, _ = self.operand_lists()
+        return self.assembly(f"mma.sync.aligned.m8n8k4{self.suffix}.{self.c}.f16.f16.{self.c} {c}, {a}, {b}, {c};")
+
+
+@dataclass(frozen=True)
+class MoveProbe:
+    """An ldmatrix, stmatrix or movmatrix. Registers 0 to 3 hold the matrices, and register 4 picks each lane's row."""
+
+    opcode: str
+    count: int
+    transposed: bool
+
+    threads = 32
+
+    @property
+    def name(self):
+        return f"{self.opcode}_x{self.count}{'_trans' * self.transposed}"
+
+    def source(self):
+        registers = ", ".join(f"%{i}" for i in range(self.count))
+        shape = f"{self.opcode}.sync.aligned.m8n8"
+        in_shared = f"{shape}.x{self.count}{'.trans' * self.transposed}.shared.b16"
+        text = {
+            "ldmatrix": f"{in_shared} {{{registers}}}, [%4];",
+            "stmatrix": f"{in_shared} [%4], {{{registers}}};",
+            "movmatrix": f"{shape}.trans.b16 %0, %1;",
+        }[self.opcode]
+        body = MOVE.format(text=text, stored="true" if self.opcode == "stmatrix" else "false")
+        return KERNEL.format(name=self.name, body=body, inputs=5, outputs=4, threads=self.threads)
+
+    def arguments(self, trials):
+        randoms = [np.random.RandomState(trial) for trial in range(trials)]
+        registers = [np.vstack([r.randint(0, 1 << 32, (4, 32), np.uint32), r.permutation(32)]) for r in randoms]
+        unused = np.zeros(1, np.uint32), np.zeros(1, np.uint64)
+        return [np.uint32(registers), *unused, np.zeros((trials, 4, self.threads), np.uint32)]
+
+
+def _other_probes():
+    for layouts, accumulator in product([".row.col", ".col.row"], ("f32", "f16")):
+        yield QuadProbe(8, 8, 4, "f16", "f16", accumulator, layouts)
+    for opcode, count, transposed in product(("ldmatrix", "stmatrix"), (1, 2, 4), (False, True)):
+        yield MoveProbe(opcode, count, transposed)
+    yield MoveProbe("movmatrix", 1, True)
 
 
 def _warp_probes():
@@ -256,4 +322,4 @@ def _group_probes():
     yield GroupProbe(64, 16, 64, "s8", "s8", "s32", selector=0)
 
 
-PROBES = {probe.name: probe for probe in (*_warp_probes(), *_group_probes())}
+PROBES = {probe.name: probe for probe in (*_warp_probes(), *_group_probes(), *_other_probes())}

@@ -114,7 +114,7 @@ def _interpolate(function: str, position: Value) -> Value:
         used += width
     row = f.gather(I64, f.table(packed).element(I64, position >> OFFSET_BITS))
     offset = position & (1 << OFFSET_BITS) - 1
-    factors = (1, offset.zext(I64), _square(offset).zext(I64))
+    factors = (f.const(I64, 1), offset.zext(I64), _square(offset).zext(I64))
     total = f.const(row.type, bias)
     for (start, width, scale), factor in zip(fields, factors, strict=True):
         total += (row >> start & (1 << width) - 1) * factor * scale

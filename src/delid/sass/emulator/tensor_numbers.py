@@ -27,11 +27,15 @@ def decode(bits: Value, element: Element) -> Value:
         return whole.cast("sitofp", F32)
     if element.exponent_bits == 8:
         return (bits << spare & -1 << element.ignored_bits).bitcast(F32)
+    if element.exponent_bits == 5:
+        return widen_half(bits << 16 - element.bits)
+    # With its fraction where a binary16's is, a narrower float differs from that only in its bias.
+    width, kept = element.exponent_bits + element.fraction_bits, bits >> element.ignored_bits
+    magnitude = kept & (1 << width) - 1
+    half = magnitude << 10 - element.fraction_bits | kept << 15 - width & 0x8000
     if element is Element.E4M3:
-        # It has no infinity, so its place is one bit further down a binary16.
-        magnitude = bits & 0x7F
-        return widen_half(magnitude.eq(0x7F).select(0x7FFF, magnitude << 7 | bits << 8 & 0x8000)) * 256.0
-    return widen_half(bits << 16 - element.bits)
+        half = magnitude.eq(0x7F).select(0x7FFF, half)
+    return widen_half(half) * 2.0 ** (15 - element.bias)
 
 
 def widen_half(bits: Value) -> Value:

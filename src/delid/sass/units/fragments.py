@@ -74,7 +74,8 @@ def sparse_candidates(product: Product) -> Indices:
 def sparse_columns(product: Product, metadata: Words) -> Indices:
     """The column of the whole A that each stored element belongs to."""
     lane, shift = metadata_layout(product)
-    return sparse_candidates(product)[np.arange(product.depth), metadata[lane] >> shift & 3]
+    columns: Indices = sparse_candidates(product)[np.arange(product.depth), metadata[lane] >> shift & 3]
+    return columns
 
 
 @dataclass(frozen=True)

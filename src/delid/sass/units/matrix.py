@@ -10,7 +10,7 @@ WARP = 32
 
 
 class Element(Enum):
-    """The value is the SASS name, the stored width, and a float's exponent and fraction widths."""
+    """The value is the SASS name, the stored width, a float's exponent and fraction widths, and the bits above it."""
 
     F64 = ("F64", 64, 11, 52)
     F32 = ("F32", 32, 8, 23)
@@ -19,6 +19,9 @@ class Element(Enum):
     BF16 = ("BF16", 16, 8, 7)
     E4M3 = ("E4M3", 8, 4, 3)
     E5M2 = ("E5M2", 8, 5, 2)
+    E3M2 = ("E3M2", 8, 3, 2, 2)
+    E2M3 = ("E2M3", 8, 2, 3, 2)
+    E2M1 = ("E2M1", 8, 2, 1, 2)
     S32 = ("S32", 32)
     S8 = ("S8", 8)
     U8 = ("U8", 8)
@@ -26,12 +29,13 @@ class Element(Enum):
     U4 = ("U4", 4)
     B1 = ("B1", 1)
 
-    def __init__(self, name: str, bits: int, exponent_bits: int = 0, fraction_bits: int = 0) -> None:
+    def __init__(self, name: str, bits: int, exponent_bits: int = 0, fraction_bits: int = 0, padding: int = 0) -> None:
         self.bits, self.exponent_bits, self.fraction_bits = bits, exponent_bits, fraction_bits
         self.is_float = exponent_bits > 0
         self.is_signed = name.startswith("S")
         self.bias = (1 << exponent_bits) // 2 - 1
-        self.ignored_bits = bits - 1 - exponent_bits - fraction_bits if self.is_float else 0
+        self.ignored_bits = bits - padding - 1 - exponent_bits - fraction_bits if self.is_float else 0
+        self.has_infinity = exponent_bits >= 5
 
 
 @dataclass(frozen=True)

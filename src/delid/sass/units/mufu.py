@@ -66,7 +66,7 @@ def _flush(x: Floats, least_exponent: int) -> Floats:
 
 
 def _regular(x: Floats) -> NDArray[np.bool_]:
-    return np.isfinite(x) & (x != 0)
+    return np.isfinite(x) & x.astype(np.bool_)
 
 
 def _split(x: Floats) -> tuple[Integers, Integers]:

@@ -68,9 +68,9 @@ def _decode(bits: Bits, element: Element) -> tuple[Floats, NDArray[np.int64]]:
     value = (fraction * 2.0**-element.fraction_bits + (field > 0)) * 2.0**exponent
     if element is Element.E4M3:
         value = np.where(kept & 0x7F == 0x7F, np.nan, value)
-    else:
+    if element.has_infinity:
         value = np.where(exponent > element.bias, np.where(fraction, np.nan, np.inf), value)
-    return np.where(sign, -value, value), exponent
+    return np.where(sign & 1, -value, value), exponent
 
 
 def _fused_sum(product: Product, a: Bits, b: Bits, c: Bits) -> Bits:
