@@ -1,0 +1,220 @@
+"""Packing weights into the cores' blocks, and unpacking them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from delid.ane.descriptor.hardware import CORES, DRAM_LINE, KERNEL_BAR
+from delid.ane.descriptor.kernels import PALETTE_BITS, Block, Kernel, Run, WeightLayout, cores_for
+from delid.ane.descriptor.places import Format
+from delid.ane.descriptor.tables import TABLE_BYTES, Table
+from delid.core.bitfields import EncodingError
+from delid.core.errors import InputError
+
+Bytes = NDArray[np.uint8]
+Halves = NDArray[np.float16]
+
+_MOST_LANES = 16
+
+
+@dataclass(frozen=True)
+class Weights:
+    values: NDArray[Any]
+    """Groups × channels × products, with a palette already looked up."""
+    bias: Halves | None = None
+    scale: Halves | None = None
+
+
+class KernelSection:
+    """Collects the kernel data of a program."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes | Bytes] = []
+        self._size = 0
+
+    def data(self) -> bytes:
+        return b"".join(map(memoryview, self._parts))  # type: ignore[arg-type]
+
+    def add_constant(self, data: bytes | Bytes) -> int:
+        """Returns its offset."""
+        offset, padding = self._size, -len(data) % DRAM_LINE
+        self._parts += [data, bytes(padding)]
+        self._size += len(data) + padding
+        return offset
+
+    def add_table(self, table: Table) -> Kernel:
+        return Kernel(KERNEL_BAR, (Block(self.add_constant(table.to_bytes()), TABLE_BYTES),), table=True)
+
+    def add_weights(
+        self,
+        w: NDArray[Any],
+        bias: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+        palette: ArrayLike | None = None,
+        table: Table | None = None,
+        lanes: int | None = None,
+        shared: bool = False,
+    ) -> Kernel:
+        """`w` is groups × channels × products: fp16, bytes, or indices into `palette`."""
+        groups, channels, products = w.shape
+        rows = [_halves(row).reshape(groups, channels) for row in (bias, scale) if row is not None]
+        entries = _halves(() if palette is None else palette).ravel()
+        layout = WeightLayout(
+            format=_format_of(w) if palette is None else Format.FP16,
+            lanes=lanes or min(_MOST_LANES, 1 << max(channels // CORES, 1).bit_length() - 1),
+            bias=bias is not None,
+            scale=scale is not None,
+            palette_bits=0 if palette is None else _palette_bits(w, entries.size),
+            shared=shared,
+        )
+        head = (table.to_bytes() if table else b"") + entries.tobytes().ljust(layout.palette_bytes, b"\0")
+        cores = cores_for(-(-channels // layout.lanes))
+        bodies = [np.zeros((groups, size), np.uint8) for size in layout.group_bytes(channels, cores, products) if size]
+        for run, passes in _passes(bodies, layout, channels, products):
+            _pack_run(passes, run, layout, rows, w)
+        blocks = tuple(self._add_block(head, body) for body in bodies)
+        return Kernel(KERNEL_BAR, blocks, layout, table is not None)
+
+    def _add_block(self, head: bytes, body: Bytes) -> Block:
+        offset = self.add_constant(head)
+        self.add_constant(body.ravel())
+        return Block(offset, self._size - offset)
+
+
+def unpack_table(kernel: Kernel, memory: Bytes) -> Table:
+    tables = {_block(memory, core, block, TABLE_BYTES).tobytes() for core, block in enumerate(kernel.blocks)}
+    if len(tables) != 1:
+        raise InputError("table mode needs one table, but the cores load " + ("different ones" if tables else "none"))
+    return Table.from_bytes(tables.pop())
+
+
+def unpack_weights(kernel: Kernel, memory: Bytes, groups: int, channels: int, products: int) -> Weights:
+    """The inverse of `add_weights`. `memory` is the kernel's BAR."""
+    layout = kernel.weights
+    assert layout is not None
+    groups = 1 if layout.shared else groups
+    if layout.group_stride is not None:
+        return Weights(_run_time_weights(kernel, layout, memory, groups, channels, products))
+    sizes = [size for size in layout.group_bytes(channels, kernel.cores, products) if size]
+    if len(sizes) > len(kernel.blocks):
+        raise InputError(f"{channels} channels need weights on {len(sizes)} cores, but {len(kernel.blocks)} load any")
+    head = kernel.head_bytes
+    blocks = [_block(memory, core, kernel.blocks[core], head + groups * size) for core, size in enumerate(sizes)]
+    values = np.empty((groups, channels, products), layout.format.dtype)
+    rows = [np.empty((groups, channels), np.float16) for _ in range(layout.bias + layout.scale)]
+    palettes = [block[TABLE_BYTES * kernel.table : head].view("<f2") for block in blocks]
+    for run, passes in _passes([block[head:].reshape(groups, -1) for block in blocks], layout, channels, products):
+        _unpack_run(passes, run, layout, rows, values, palettes)
+    return Weights(values, rows[0] if layout.bias else None, rows[-1] if layout.scale else None)
+
+
+def _passes(
+    bodies: list[Bytes], layout: WeightLayout, channels: int, products: int
+) -> Iterator[tuple[Run, list[Bytes]]]:
+    """Each run with, for each of its cores, a view of groups × passes × bytes."""
+    start = 0
+    for run in layout.runs(channels, cores_for(len(bodies))):
+        stop = start + run.passes * layout.pass_bytes(run.lanes, products)
+        yield run, [body[:, start:stop].reshape(len(body), run.passes, -1) for body in bodies[: run.cores]]
+        start = stop
+
+
+def _by_core(array: NDArray[Any], run: Run) -> NDArray[Any]:
+    """A view of groups × channels × ... as cores × groups × passes × ... × lanes."""
+    part = array[:, run.channels].reshape(len(array), run.passes, run.cores, run.lanes, *array.shape[2:])
+    return part.transpose(2, 0, 1, *range(4, part.ndim), 3)
+
+
+def _pack_run(passes: list[Bytes], run: Run, layout: WeightLayout, rows: list[Halves], w: NDArray[Any]) -> None:
+    row_bytes = 2 * run.lanes
+    for index, row in enumerate(rows):
+        for target, values in zip(passes, _by_core(row, run), strict=True):
+            target[..., index * row_bytes : (index + 1) * row_bytes].view("<f2")[...] = values
+    for target, values in zip(passes, _by_core(w, run), strict=True):
+        flat = np.ascontiguousarray(values).reshape(*values.shape[:2], -1)
+        packed = _pack_indices(flat, layout.palette_bits) if layout.palette_bits else flat.view(np.uint8)
+        target[..., len(rows) * row_bytes :][..., : packed.shape[-1]] = packed
+
+
+def _unpack_run(
+    passes: list[Bytes], run: Run, layout: WeightLayout, rows: list[Halves], w: NDArray[Any], palettes: list[Halves]
+) -> None:
+    row_bytes, count = 2 * run.lanes, run.lanes * w.shape[2]
+    for index, row in enumerate(rows):
+        for source, target in zip(passes, _by_core(row, run), strict=True):
+            target[...] = source[..., index * row_bytes : (index + 1) * row_bytes].view("<f2")
+    for source, target, palette in zip(passes, _by_core(w, run), palettes, strict=False):
+        packed = source[..., len(rows) * row_bytes :]
+        if layout.palette_bits:
+            flat = palette[_unpack_indices(packed, layout.palette_bits, count)]
+        else:
+            flat = packed.view(w.dtype)[..., :count]
+        target[...] = flat.reshape(target.shape)
+
+
+def _pack_indices(indices: Bytes, bits: int) -> Bytes:
+    if bits == 8:
+        return indices
+    spread = np.unpackbits(indices[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(spread.reshape(*indices.shape[:-1], -1), axis=-1, bitorder="little")
+
+
+def _unpack_indices(packed: Bytes, bits: int, count: int) -> Bytes:
+    if bits == 8:
+        return packed[..., :count]
+    spread = np.unpackbits(packed, axis=-1, count=count * bits, bitorder="little")
+    indices = spread[..., ::bits].copy()
+    for bit in range(1, bits):
+        indices |= spread[..., bit::bits] << bit
+    return indices
+
+
+def _run_time_weights(
+    kernel: Kernel, layout: WeightLayout, memory: Bytes, groups: int, channels: int, products: int
+) -> Halves:
+    offsets, lanes = [block.offset for block in kernel.blocks], layout.lanes
+    spacing = offsets[1] - offsets[0] if len(offsets) > 1 else 0
+    planes = -(-channels // lanes)
+    even = offsets and offsets == [offsets[0] + core * spacing for core in range(len(offsets))]
+    if not even or spacing < 0 or len(offsets) < min(planes, CORES):
+        raise InputError("run-time weights need a block on each core, evenly spaced")
+    group_stride = layout.group_stride or 0
+    size = (groups - 1) * group_stride + (planes - 1) * spacing + 2 * lanes * products
+    data = _block(memory, 0, Block(offsets[0], size), size)
+    view = np.ndarray((groups, planes, lanes, products), "<f2", data, 0, (group_stride, spacing, 2, 2 * lanes))
+    return view.reshape(groups, -1, products)[:, :channels]
+
+
+def _block(memory: Bytes, core: int, block: Block, needed: int) -> Bytes:
+    if block.offset + block.size > len(memory):
+        raise InputError(
+            f"the kernel data of core {core} takes bytes {block.offset} to {block.offset + block.size}, "
+            f"outside its buffer of {len(memory)}"
+        )
+    if needed > block.size:
+        raise InputError(f"core {core} needs {needed} bytes of kernel data, but loads {block.size}")
+    return memory[block.offset : block.offset + needed]
+
+
+def _halves(values: ArrayLike) -> Halves:
+    with np.errstate(over="ignore"):
+        return np.asarray(values, np.float16)
+
+
+def _format_of(w: NDArray[Any]) -> Format:
+    for format in Format:
+        if w.dtype == format.dtype:
+            return format
+    raise EncodingError(f"weights are float16, int8 or uint8, not {w.dtype}")
+
+
+def _palette_bits(indices: NDArray[Any], entries: int) -> int:
+    bits = (entries - 1).bit_length()
+    if bits not in PALETTE_BITS or entries != 1 << bits:
+        raise EncodingError(f"a palette has {', '.join(str(1 << bits) for bits in PALETTE_BITS)} values, not {entries}")
+    if indices.dtype != np.uint8 or indices.max() >= entries:
+        raise EncodingError(f"palette indices must be uint8 below {entries}")
+    return bits
