@@ -1,0 +1,1 @@
+"""The H13 datapath. It sees task bytes and memory, never a model."""
