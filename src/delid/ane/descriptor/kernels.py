@@ -121,7 +121,8 @@ def max_channels(
         return _MOST_CHANNELS
     layout = WeightLayout(Format.FP16 if bits == 16 else Format.INT8, 1, bias, scale, bits * palette)
     room = KMEM_BYTES - Kernel(weights=layout, table=table).head_bytes
-    return min(_MOST_CHANNELS, CORES * (room // layout.pass_bytes(1, k)))
+    # Apple's compiler gives each core a power of two.
+    return min(_MOST_CHANNELS, CORES * (1 << (room // layout.pass_bytes(1, k)).bit_length() >> 1))
 
 
 def strided_kernel(place: Dram, channels: int, k: int) -> Kernel:

@@ -1,0 +1,110 @@
+"""Reading a chip's file."""
+
+import math
+import os
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from delid.ane.chips.chip import FIGURES, Basis, Chip, Figure, KernelDmaFault, Limits
+from delid.core.errors import InputError
+from delid.core.files import read_bytes
+
+FOLDER = Path(__file__).parent
+_VERSION = 1
+_PLAIN = {"title": str, "generation": str, "dmas_overlap": bool, "weights_through_l2": bool}
+_OPTIONAL = {"rated_compute", "gpu_read", "kernel_dma_fault", "dmas_overlap", "weights_through_l2"}
+_LIMITS = {item.name: item.type for item in fields(Limits)}
+
+
+def chip_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.toml"))
+
+
+def load_chip(chip: str | os.PathLike[str] | Chip) -> Chip:
+    """A built-in chip by its name, or a user's by the path of its .toml file."""
+    if isinstance(chip, Chip):
+        return chip
+    path = Path(chip) if Path(chip).suffix.lower() == ".toml" else _built_in(os.fspath(chip))
+    try:
+        return _chip(path.stem, tomllib.loads(read_bytes(path).decode("utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, _Invalid) as error:
+        raise InputError(f"{path} does not describe a chip: {error}") from None
+
+
+class _Invalid(Exception):
+    pass
+
+
+def _built_in(name: str) -> Path:
+    wanted = name.strip().lower().replace(" ", "-").replace("_", "-")
+    if wanted not in chip_names():
+        raise InputError(f"unknown chip {name!r}; give a .toml file or one of {', '.join(chip_names())}")
+    return FOLDER / f"{wanted}.toml"
+
+
+def _chip(name: str, given: dict[str, Any]) -> Chip:
+    if given.pop("version", _VERSION) != _VERSION:
+        raise _Invalid(f"this delid reads version {_VERSION}")
+    values = _inherited(load_chip(_built_in(str(given.pop("base"))))) if "base" in given else {}
+    values["title"] = name
+    for key, value in given.items():
+        if key in FIGURES:
+            values[key] = _figure(key, value)
+        elif key == "limits":
+            values[key] = _limits(_typed(key, value, dict), values.get(key))
+        elif key == "kernel_dma_fault":
+            values[key] = None if value is False else _fault(_typed(key, value, dict))
+        elif key in _PLAIN:
+            values[key] = _typed(key, value, _PLAIN[key])
+        else:
+            raise _Invalid(f"unknown key {key!r}; the figures are {', '.join(FIGURES)}")
+    if missing := [item.name for item in fields(Chip) if item.name not in {*values, *_OPTIONAL, "name"}]:
+        raise _Invalid(f'it lacks {", ".join(missing)}; give them, or take them from a chip with base = "m1"')
+    return Chip(name=name, **values)
+
+
+def _inherited(base: Chip) -> dict[str, Any]:
+    """What was measured or fitted on another chip is only assumed for this one."""
+
+    def borrowed(figure: Figure) -> Figure:
+        return figure if figure.basis is Basis.ASSUMED else Figure(figure.value, Basis.ASSUMED, f"as on {base.title}")
+
+    values = {item.name: getattr(base, item.name) for item in fields(Chip) if item.name not in ("name", "gpu_read")}
+    values |= {name: borrowed(figure) for name, figure in base.figures().items() if name in values}
+    if fault := base.kernel_dma_fault:
+        values["kernel_dma_fault"] = KernelDmaFault(fault.period, fault.margin, borrowed(fault.bandwidth))
+    return values
+
+
+def _typed(key: str, value: Any, kind: Any) -> Any:
+    if type(value) is not kind or (kind is int and value < 1):
+        wanted = {int: "a positive whole number", bool: "true or false", str: "text", dict: "a table"}[kind]
+        raise _Invalid(f"{key} must be {wanted}, not {value!r}")
+    return value
+
+
+def _figure(key: str, given: Any) -> Figure:
+    parts = given if isinstance(given, dict) else {"value": given}
+    value, basis = parts.get("value"), parts.get("basis", Basis.ASSUMED)
+    may_be_zero = FIGURES.get(key, ("", ""))[1] == "s"
+    if type(value) not in (int, float) or not isinstance(value, int | float) or not math.isfinite(value):
+        raise _Invalid(f"{key} must be a number, not {value!r}")
+    if value < 0 or (value < 1 and not may_be_zero):
+        raise _Invalid(f"{key} cannot be {value}")
+    if basis not in list(Basis):
+        raise _Invalid(f"the basis of {key} must be one of {', '.join(Basis)}, not {basis!r}")
+    return Figure(float(value), Basis(basis), str(parts.get("source", "given in the chip's file")))
+
+
+def _limits(given: dict[str, Any], inherited: Limits | None) -> Limits:
+    values = (vars(inherited) if inherited else {}) | given
+    if set(values) != set(_LIMITS):
+        raise _Invalid(f"the limits are {', '.join(_LIMITS)}; check {', '.join(sorted(set(values) ^ set(_LIMITS)))}")
+    return Limits(**{key: _typed(f"limits.{key}", value, _LIMITS[key]) for key, value in values.items()})
+
+
+def _fault(given: dict[str, Any]) -> KernelDmaFault:
+    period, margin = (_typed(f"kernel_dma_fault.{key}", given.get(key), int) for key in ("period", "margin"))
+    return KernelDmaFault(period, margin, _figure("kernel_dma_fault.bandwidth", given.get("bandwidth")))
