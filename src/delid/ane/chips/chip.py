@@ -1,8 +1,22 @@
 """A chip's limits and speeds, each speed with its basis."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+
+FIGURES = {
+    "rated_compute": ("peak of the cores", "OP/s"),
+    "dram": ("DRAM", "B/s"),
+    "gpu_read": ("the GPU reading DRAM, for comparison", "B/s"),
+    "compute": ("fp16 on the cores with every lane busy", "OP/s"),
+    "elementwise": ("elements through the planar engine, a bypass or a depthwise task", "/s"),
+    "kernel_dma": ("KernelDMA", "B/s"),
+    "tile_dma": ("TileDMA", "B/s"),
+    "task_overhead": ("starting a task", "s"),
+    "dispatch": ("one call through the driver", "s"),
+    "host_in": ("the host copying inputs", "B/s"),
+    "host_out": ("the host copying outputs", "B/s"),
+}
+"""The meaning and the unit of each of a chip's figures."""
 
 
 class Basis(StrEnum):
@@ -45,27 +59,23 @@ class KernelDmaFault:
         return nearest > 0 and abs(bytes_per_core - nearest) < self.margin
 
 
-def _figure(meaning: str, unit: str, **default: Any) -> Any:
-    return field(metadata={"meaning": meaning, "unit": unit}, **default)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Chip:
     name: str
     title: str
     generation: str
     limits: Limits
-    rated_compute: Figure | None = _figure("peak of the cores", "OP/s", default=None)
-    dram: Figure = _figure("DRAM", "B/s")
-    gpu_read: Figure | None = _figure("the GPU reading DRAM, for comparison", "B/s", default=None)
-    compute: Figure = _figure("fp16 on the cores with every lane busy", "OP/s")
-    elementwise: Figure = _figure("elements through the planar engine, a bypass or a depthwise task", "/s")
-    kernel_dma: Figure = _figure("KernelDMA", "B/s")
-    tile_dma: Figure = _figure("TileDMA", "B/s")
-    task_overhead: Figure = _figure("starting a task", "s")
-    dispatch: Figure = _figure("one call through the driver", "s")
-    host_in: Figure = _figure("the host copying inputs", "B/s")
-    host_out: Figure = _figure("the host copying outputs", "B/s")
+    rated_compute: Figure | None = None
+    dram: Figure
+    gpu_read: Figure | None = None
+    compute: Figure
+    elementwise: Figure
+    kernel_dma: Figure
+    tile_dma: Figure
+    task_overhead: Figure
+    dispatch: Figure
+    host_in: Figure
+    host_out: Figure
     kernel_dma_fault: KernelDmaFault | None = None
     dmas_overlap: bool = False
     weights_through_l2: bool = False
@@ -77,9 +87,3 @@ class Chip:
 
     def figures(self) -> dict[str, Figure]:
         return {name: figure for name in FIGURES if (figure := getattr(self, name)) is not None}
-
-
-FIGURES: dict[str, tuple[str, str]] = {
-    item.name: (item.metadata["meaning"], item.metadata["unit"]) for item in fields(Chip) if item.metadata
-}
-"""The meaning and the unit of each figure."""

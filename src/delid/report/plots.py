@@ -1,0 +1,137 @@
+"""The roofline and the timeline, for either chip."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from delid.report.quantities import plain, quantity
+from delid.report.svg import COLOURS, element, label, picture, rule, tooltip
+
+_WIDTH = 720
+_ROOFLINE_LEFT, _ROOFLINE_TOP, _ROOFLINE_BOTTOM, _RIGHT = 84, 12, 320, 704
+_LANES_LEFT, _LANE_HEIGHT = 110, 26
+_LABELLED_POINTS = 6
+
+
+@dataclass(frozen=True)
+class Roof:
+    name: str
+    operations_per_second: float
+    bytes_per_second: float
+
+    @property
+    def ridge(self) -> float:
+        return self.operations_per_second / self.bytes_per_second
+
+    def at(self, intensity: float) -> float:
+        return min(self.operations_per_second, intensity * self.bytes_per_second)
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    intensity: float
+    """Operations for each byte."""
+    operations_per_second: float
+    share: float = 1.0
+    """Of the whole time. It sets the size of the mark, and which points get a label."""
+
+
+@dataclass(frozen=True)
+class Span:
+    lane: str
+    start: float
+    seconds: float
+    name: str
+
+
+@dataclass(frozen=True)
+class _LogAxis:
+    decades: range
+    start: float
+    end: float
+
+    @staticmethod
+    def over(values: Sequence[float], start: float, end: float) -> "_LogAxis":
+        low, high = math.floor(math.log10(min(values) / 1.5)), math.ceil(math.log10(max(values) * 1.5))
+        return _LogAxis(range(low, high + 1), start, end)
+
+    def __call__(self, value: float) -> float:
+        return self.start + (math.log10(value) - self.decades[0]) / (len(self.decades) - 1) * (self.end - self.start)
+
+
+def roofline(roofs: Sequence[Roof], points: Sequence[Point]) -> str:
+    """Points that do no operations, or move no bytes, have no place on it and are left out."""
+    shown = [point for point in points if 0 < point.intensity < math.inf and 0 < point.operations_per_second < math.inf]
+    intensities = [point.intensity for point in shown] + [roof.ridge * by for roof in roofs for by in (0.1, 2)]
+    x = _LogAxis.over(intensities, _ROOFLINE_LEFT, _RIGHT)
+    ends = (10.0 ** x.decades[0], 10.0 ** x.decades[-1])
+    rates = [point.operations_per_second for point in shown] + [roof.at(end) for roof in roofs for end in ends]
+    y = _LogAxis.over(rates, _ROOFLINE_BOTTOM, _ROOFLINE_TOP)
+    parts = list(_log_grid(x, y))
+    for index, roof in enumerate(roofs):
+        colour, legend_y = COLOURS[(index + 1) % len(COLOURS)], _ROOFLINE_BOTTOM + 56 + 18 * index
+        corners = " ".join(f"{x(at):.1f},{y(roof.at(at)):.1f}" for at in (ends[0], roof.ridge, ends[1]))
+        limits = f"{quantity(roof.operations_per_second, 'OP/s')} on {quantity(roof.bytes_per_second, 'B/s')}"
+        parts += [
+            element("polyline", points=corners, fill="none", stroke=colour, stroke_width=2),
+            element("rect", x=_ROOFLINE_LEFT, y=legend_y - 6, width=18, height=3, fill=colour),
+            label(_ROOFLINE_LEFT + 26, legend_y, f"{roof.name}: {limits}, ridge at {plain(roof.ridge)}", "start"),
+        ]
+    return picture(_WIDTH, _ROOFLINE_BOTTOM + 50 + 18 * len(roofs), "Roofline", [*parts, *_marks(shown, x, y)])
+
+
+def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
+    end = max((span.start + span.seconds for span in spans), default=0) or 1
+    scale, bottom = (_RIGHT - 20 - _LANES_LEFT) / end, _LANE_HEIGHT * len(lanes) + 4
+    parts = [label(_LANES_LEFT - 8, _LANE_HEIGHT * row + 19, lane, "end") for row, lane in enumerate(lanes)]
+    for tick in _ticks(end):
+        at = _LANES_LEFT + tick * scale
+        parts += [rule(at, 0, at, bottom), label(at, bottom + 16, quantity(tick, "s"))]
+    for row, lane in enumerate(lanes):
+        for span in _merged([span for span in spans if span.lane == lane and span.seconds], 1 / scale):
+            box = {"x": _LANES_LEFT + span.start * scale, "width": max(span.seconds * scale, 0.5), "height": 20}
+            hint = tooltip(f"{span.name}: {quantity(span.seconds, 's')}")
+            parts.append(element("rect", hint, y=_LANE_HEIGHT * row + 4, fill=COLOURS[row % len(COLOURS)], **box))
+    return picture(_WIDTH, bottom + 24, "Timeline", parts)
+
+
+def _log_grid(x: _LogAxis, y: _LogAxis) -> Iterator[str]:
+    for value in (10.0**decade for decade in x.decades):
+        yield rule(x(value), y.start, x(value), y.end)
+        yield label(x(value), y.start + 16, plain(value), "end" if x(value) == x.end else "middle")
+    for value in (10.0**decade for decade in y.decades):
+        yield rule(x.start, y(value), x.end, y(value))
+        yield label(x.start - 6, y(value) + 4, quantity(value, "OP/s"), "end")
+    yield label((x.start + x.end) / 2, y.start + 34, "operations for each byte of DRAM traffic")
+
+
+def _marks(points: Sequence[Point], x: _LogAxis, y: _LogAxis) -> Iterator[str]:
+    labelled: list[tuple[float, float]] = []
+    for point in sorted(points, key=lambda point: -point.share):
+        cx, cy, radius = x(point.intensity), y(point.operations_per_second), 3 + 6 * math.sqrt(point.share)
+        hint = f"{point.name}: {plain(point.intensity)} a byte, {quantity(point.operations_per_second, 'OP/s')}"
+        yield element("circle", tooltip(hint), cx=cx, cy=cy, r=radius, fill=COLOURS[0], opacity="0.65")
+        if len(labelled) < _LABELLED_POINTS and all(abs(cx - a) > 180 or abs(cy - b) > 14 for a, b in labelled):
+            labelled.append((cx, cy))
+            name = point.name if len(point.name) <= 28 else f"…{point.name[-27:]}"
+            side = -1 if cx > x.end - 180 else 1
+            yield label(cx + side * (radius + 3), cy + 12, name, "start" if side > 0 else "end")
+
+
+def _ticks(end: float) -> list[float]:
+    decade = 10.0 ** math.floor(math.log10(end / 8))
+    step = next(decade * factor for factor in (1, 2, 5, 10) if end / (decade * factor) <= 8)
+    return [index * step for index in range(int(end / step) + 1)]
+
+
+def _merged(spans: Sequence[Span], pixel: float) -> Iterator[Span]:
+    """Spans that start within a pixel become one of their total length, which bounds the size of the picture."""
+    group: list[Span] = []
+    for span in (*sorted(spans, key=lambda span: span.start), None):
+        if group and (span is None or span.start - group[0].start >= pixel or span.seconds >= pixel):
+            name = group[0].name + f" and {len(group) - 1} more" * (len(group) > 1)
+            yield Span(group[0].lane, group[0].start, sum(member.seconds for member in group), name)
+            group = []
+        if span is not None:
+            group.append(span)
