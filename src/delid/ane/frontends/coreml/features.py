@@ -10,7 +10,7 @@ from delid.ane.frontends.coreml.tensor import FLOAT, PartialShape
 from delid.ane.frontends.coreml.values import enum_name
 from delid.core.errors import UnsupportedError
 
-_INTEGER_TYPES = {"INT32": np.dtype(np.int32), "INT8": np.dtype(np.int8)}
+_INTEGER_TYPES: dict[str, np.dtype[Any]] = {"INT32": np.dtype(np.int32), "INT8": np.dtype(np.int8)}
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from delid.ane.frontends.coreml.tensor import Array, PartialShape, Tensor, constant
 from delid.core.errors import InputError
 
-_TYPES = {
+_TYPES: dict[str, DTypeLike] = {
     "BOOL": np.bool_,
     "STRING": np.str_,
     "BFLOAT16": ml_dtypes.bfloat16,
@@ -44,7 +45,7 @@ def unpack_bits(packed: Array, bits: int, count: int, order: Any = "little") -> 
         raise ValueError(f"{packed.size} bytes cannot hold {count} values of {bits} bits")
     if 8 % bits == 0:
         shifts = np.arange(0, 8, bits, dtype=np.uint8)[:: 1 if order == "little" else -1]
-        return ((packed[:, None] >> shifts) & np.uint8(2**bits - 1)).reshape(-1)[:count]
+        return np.ravel((packed[:, None] >> shifts) & np.uint8(2**bits - 1))[:count]
     rows = np.unpackbits(packed, count=count * bits, bitorder=order).reshape(count, bits)
     numbers = np.packbits(rows, axis=1, bitorder=order).reshape(count)
     return numbers if order == "little" else numbers >> (8 - bits)

@@ -14,8 +14,9 @@ from delid.ane.frontends.coreml.tensor import BOOL, INT, Tensor, constant
 from delid.ane.frontends.coreml.values import enum_name
 
 # Layers with no parameters, and the MIL operators that they are.
+_SAME_IN_MIL = "ceil floor sign round exp2 sin cos tan asin acos atan sinh cosh tanh atanh erf"
 _PLAIN = {
-    **{name: name for name in ["ceil", "floor", "sign", "round", "exp2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "atanh", "erf"]},
+    **{name: name for name in _SAME_IN_MIL.split()},
     "addBroadcastable": "add",
     "subtractBroadcastable": "sub",
     "multiplyBroadcastable": "mul",

@@ -75,6 +75,8 @@ def convolution_3d(g: Builder, p: Any, x: Tensor) -> Tensor:
     window = {"strides": _volume(p, "stride"), "dilations": _volume(p, "dilation"), **_volume_padding(p)}
     channels, size = p.inputChannels // (p.nGroups or 1), _volume(p, "kernel")
     kernel = None
+    if p.isDeconvolution and p.nGroups > 1:
+        raise NotImplementedError("it is transposed and grouped")
     if p.isDeconvolution:  # Stored with the output channels first, unlike the 2-D layer's.
         stored = weights(p.weights, [-1, p.inputChannels, *size])
         kernel = stored.with_value(stored.array.swapaxes(0, 1))

@@ -16,8 +16,6 @@ from delid.ane.frontends.coreml.tensor import Tensor, constant
 _ACTIVATIONS = {"sigmoid": "sigmoid", "tanh": "tanh", "ReLU": "relu", "sigmoidHard": "hard_sigmoid", "linear": "linear"}
 _LSTM_GATES = ("inputGate", "forgetGate", "outputGate", "blockInput")
 _GRU_GATES = ("resetGate", "outputGate", "updateGate")
-# coremltools writes this for a cell that is not clipped.
-_NO_CLIPPING = 50000
 
 
 def _names(activations: Sequence[Any]) -> list[str]:
@@ -85,8 +83,9 @@ def _lstm(g: Builder, p: Any, steps: Tensor, states: Tensors, directions: Sequen
             settings[f"peephole{suffix}"] = _joined(stored, _LSTM_GATES[:3], "PeepholeVector", [p.outputVectorSize])
     names = _names(p.activations if len(directions) == 1 else p.activationsForwardLSTM)
     settings |= zip(("recurrent_activation", "cell_activation", "activation"), names, strict=True)
-    clip = options.cellClipThreshold if 0 < options.cellClipThreshold < _NO_CLIPPING else None
-    return recurrent.lstm(g, steps, states[0], states[1], output_sequence=options.sequenceOutput, clip=clip, **settings)
+    if options.cellClipThreshold:
+        settings["clip"] = options.cellClipThreshold
+    return recurrent.lstm(g, steps, states[0], states[1], output_sequence=options.sequenceOutput, **settings)
 
 
 @layer("uniDirectionalLSTM")

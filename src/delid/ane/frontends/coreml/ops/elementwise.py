@@ -1,6 +1,7 @@
 """Arithmetic, comparisons, activations, casts and random numbers."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _BINARY = {
     "add": "Add",
     "sub": "Sub",
     "mul": "Mul",
+    "real_div": "Div",
     "pow": "Pow",
     "maximum": "Max",
     "minimum": "Min",
@@ -30,8 +32,8 @@ _BINARY = {
     "logical_or": "Or",
     "logical_xor": "Xor",
 }
-_BYTES = {"int8": np.dtype(np.int8), "uint8": np.dtype(np.uint8)}
-_TYPES = {
+_BYTES: dict[str, np.dtype[Any]] = {"int8": np.dtype(np.int8), "uint8": np.dtype(np.uint8)}
+_TYPES: dict[str, np.dtype[Any]] = {
     **_BYTES,
     **dict.fromkeys(("fp16", "fp32", "fp64"), FLOAT),
     **dict.fromkeys(("int16", "uint16", "int32", "uint32", "int64"), INT),
@@ -71,11 +73,6 @@ def identity(g: Builder, x: Tensor) -> Tensor:
 @mil
 def cast(g: Builder, x: Tensor, dtype: str) -> Tensor:
     return dims.cast(g, x, choose(_TYPES, dtype, "type"))
-
-
-@mil
-def real_div(g: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return g("Div", dims.cast(g, x, FLOAT), dims.cast(g, y, FLOAT))
 
 
 @mil
@@ -220,19 +217,20 @@ def dequantize(g: Builder, input: Tensor, scale: Tensor, zero_point: Tensor | No
     return g("DequantizeLinear", input, scale, zero_point, axis=axis)
 
 
-def _random(g: Builder, op_type: str, shape: Tensor, seed: int, **parameters: float) -> Tensor:
+def _random(g: Builder, op_type: str, shape: Tensor, seed: int) -> Tensor:
+    """The standard distribution. onnxruntime ends the process if its own parameters leave no spread."""
     like = dims.expand(g, constant(0.0), dims.items(g, shape))
-    return g(op_type, like, dtype=element_type(FLOAT), seed=None if seed < 0 else float(seed), **parameters)
+    return g(op_type, like, dtype=element_type(FLOAT), seed=None if seed < 0 else float(seed))
 
 
 @mil
 def random_normal(g: Builder, shape: Tensor, mean: float = 0.0, stddev: float = 1.0, seed: int = -1) -> Tensor:
-    return _random(g, "RandomNormalLike", shape, seed, mean=mean, scale=stddev)
+    return linear_activation(g, _random(g, "RandomNormalLike", shape, seed), stddev, mean)
 
 
 @mil
 def random_uniform(g: Builder, shape: Tensor, low: float = 0.0, high: float = 1.0, seed: int = -1) -> Tensor:
-    return _random(g, "RandomUniformLike", shape, seed, low=low, high=high)
+    return linear_activation(g, _random(g, "RandomUniformLike", shape, seed), high - low, low)
 
 
 @mil

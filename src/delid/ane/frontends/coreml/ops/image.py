@@ -17,6 +17,7 @@ _COORDINATES = {
     "UNALIGN_CORNERS": "half_pixel",
     "OFFSET_CORNERS": "tf_crop_and_resize",
 }
+_EDGE_TOLERANCE = 1e-4
 # Rows turn a box into [top, left, height, width].
 _BOX_FORMS = {
     "CORNERS_HEIGHT_FIRST": [[1, 0, 0, 0], [0, 1, 0, 0], [-1, 0, 1, 0], [0, -1, 0, 1]],
@@ -37,7 +38,8 @@ def _resized(g: Builder, x: Tensor, sizes: Sequence[Dim], interpolation: str, sa
         region = np.concatenate([np.zeros(kept), margins, np.ones(kept), 1 - margins])
         coordinates = "tf_crop_and_resize"
     shape = [*(dims.dim(g, x, axis) for axis in range(kept)), *sizes]
-    attributes = {"mode": interpolation, "coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
+    rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
+    attributes = {"mode": interpolation, "coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
     return known_as(g("Resize", x, region, None, dims.vector(g, shape), **attributes), dims.partial_shape(shape))
 
 
@@ -77,7 +79,7 @@ def upsample_bilinear(
 
 @mil
 def resize_nearest_neighbor(g: Builder, x: Tensor, target_size_height: int, target_size_width: int) -> Tensor:
-    return _plane_resized(g, x, (target_size_height, target_size_width), "nearest", "DEFAULT")
+    return _plane_resized(g, x, (target_size_height, target_size_width), "nearest", "UNALIGN_CORNERS")
 
 
 @mil
@@ -99,6 +101,8 @@ def resize(
     wanted = dims.items(g, shape)[-resized_dims:]
     sizes = [dims.dim(g, x, axis) if size == 0 else size for axis, size in enumerate(wanted, -resized_dims)]
     interpolation = choose({"LINEAR": "linear", "NEAREST_NEIGHBOR": "nearest"}, interpolation_mode, "interpolation")
+    if interpolation == "nearest" and sampling_mode == "DEFAULT":  # Core ML then measures from pixel centres.
+        sampling_mode = "UNALIGN_CORNERS"
     return _resized(g, x, sizes, interpolation, sampling_mode)
 
 
@@ -200,13 +204,14 @@ def crop_resize(
     pad_value: float = 0.0,
 ) -> Tensor:
     """Before iOS 17 the boxes are `roi`, with the image's index in front if there are five numbers."""
+    channels = dims.dim(g, x, 1)
     if roi is not None:
-        if roi.shape[2] == 4 and x.shape[0] != 1:
-            raise NotImplementedError("its boxes apply to every image of a batch")
         rows = dims.reshape(g, roi, [-1, dims.dim(g, roi, 2)])
         boxes = dims.part(g, rows, 1, -4, dims.END)
         first = g("Gather", rows, 0, axis=1)
         box_indices = first if roi.shape[2] == 5 else g("Mul", first, 0.0)
+        if roi.shape[2] == 4:  # Each box then crops every image.
+            x = dims.reshape(g, x, [1, -1, *dims.dims(g, x)[2:]])
     if boxes is None:
         raise ValueError("it has no boxes")
     form = np.array(choose(_BOX_FORMS, box_coordinate_mode, "box form"), FLOAT).T * spatial_scale
@@ -215,5 +220,10 @@ def crop_resize(
         boxes = g("Mul", boxes, _last_pixel(g, x, (-2, -1, -2, -1)))
     images = x if box_indices is None else g("Gather", x, dims.cast(g, box_indices, INT))
     grid = _box_grid(g, boxes, target_height, target_width, sampling_mode)
-    crops = resample(g, images, grid, "bilinear", "constant", pad_value, "unnormalized", True)
-    return crops if roi is None else g("Unsqueeze", crops, [1])
+    samples = resample(g, images, grid, "bilinear", "border", 0.0, "unnormalized", True)
+    beyond = g("Max", g("Neg", grid), g("Sub", grid, _last_pixel(g, x, (-1, -2))))
+    is_outside = g("Greater", g("Unsqueeze", g("ReduceMax", beyond, [-1], keepdims=0), [1]), _EDGE_TOLERANCE)
+    crops = g("Where", is_outside, pad_value, samples)
+    if roi is None:
+        return crops
+    return dims.reshape(g, crops, [dims.dim(g, roi, 0), -1, channels, target_height, target_width])

@@ -102,8 +102,9 @@ def stack(g: Builder, values: Tensors, axis: int) -> Tensor:
 
 @mil
 def split(g: Builder, x: Tensor, axis: int, num_splits: int = 0, split_sizes: Tensor | None = None) -> Tensors:
-    if split_sizes is None:
-        sizes = [dims.compute(g, "Div", dims.dim(g, x, axis), num_splits)] * num_splits
+    if split_sizes is None:  # As NumPy's array_split: the first pieces take what is left over.
+        padded = (dims.compute(g, "Add", dims.dim(g, x, axis), extra) for extra in reversed(range(num_splits)))
+        sizes = [dims.compute(g, "Div", length, num_splits) for length in padded]
     else:
         sizes = dims.items(g, split_sizes)
     if len(sizes) == 1:

@@ -14,6 +14,8 @@ _ACTIVATIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu", "hard_sigm
 # Where ONNX's gates lie in MIL's order: input, output, forget, cell; and update, reset, output.
 _LSTM_GATES = (0, 2, 1, 3)
 _GRU_GATES = (2, 0, 1)
+# coremltools writes this or more for a cell that is not clipped.
+_NO_CLIPPING = 500.0
 
 
 def _by_direction(tensors: Sequence[Tensor | None], gates: Sequence[int], rows: int) -> Array:
@@ -88,7 +90,8 @@ def gru(
     rows = len(weight_hh.array)
     weights = [_by_direction([weight], _GRU_GATES, rows) for weight in (weight_ih, weight_hh)]
     weights.append(_by_direction([input_bias, bias], _GRU_GATES, rows).reshape(1, -1))
-    attributes = _activations([recurrent_activation, activation]) | {"linear_before_reset": int(reset_after)}
+    attributes = _activations([recurrent_activation, activation])
+    attributes["linear_before_reset"] = int(reset_after)
     return _cell(g, "GRU", x, weights, [initial_h], output_sequence, direction=direction, **attributes)
 
 
@@ -111,8 +114,10 @@ def lstm(
     recurrent_activation: str = "sigmoid",
     cell_activation: str = "tanh",
     activation: str = "tanh",
-    clip: float | None = None,
+    clip: float = _NO_CLIPPING,
 ) -> Tensors:
+    if clip < _NO_CLIPPING:
+        raise NotImplementedError("it clips its cell state, which ONNX cannot express")
     count, rows = 2 if direction == "bidirectional" else 1, len(weight_hh.array)
     pairs = ((weight_ih, weight_ih_back), (weight_hh, weight_hh_back), (bias, bias_back))
     w, r, b = (_by_direction(pair[:count], _LSTM_GATES, rows) for pair in pairs)
@@ -120,6 +125,4 @@ def lstm(
     attributes = _activations([recurrent_activation, cell_activation, activation] * count)
     weights = [w, r, np.concatenate([b, np.zeros_like(b)], axis=1)]
     states = [initial_h, initial_c]
-    return _cell(
-        g, "LSTM", x, weights, states, output_sequence, peepholes, direction=direction, clip=clip, **attributes
-    )
+    return _cell(g, "LSTM", x, weights, states, output_sequence, peepholes, direction=direction, **attributes)
