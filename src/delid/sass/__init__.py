@@ -1,1 +1,24 @@
-"""NVIDIA SASS."""
+"""NVIDIA SASS: load kernels, run them on the CPU, and lift them back to CUDA C++."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from delid.sass.gpu import Gpu
+    from delid.sass.lifting import lift
+    from delid.sass.module import Kernel, Module, load
+
+__all__ = ["Gpu", "Kernel", "Module", "lift", "load"]
+
+# Imported on first use, so that reading a kernel does not wait for NumPy and LLVM.
+_HOMES = {"Gpu": "gpu", "Kernel": "module", "Module": "module", "lift": "lifting", "load": "module"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from delid.sass.architecture import sm_of
 from delid.sass.instruction import Instruction
 
 
@@ -67,7 +68,7 @@ class KernelCode:
     functions: Mapping[str, int] = field(default_factory=dict)
     """The device functions among the instructions: symbol to address."""
     constant_banks: Mapping[int, Data] = field(default_factory=dict)
-    """The kernel's own, such as its jump tables."""
+    """The kernel's own, such as its jump tables. One of these replaces the module's bank of that number."""
     module: ModuleData = field(default_factory=ModuleData)
     shared_bytes: int | None = None
     """The end of static shared memory, the reserved first KiB of sm_90 included. None where the file does not say."""
@@ -77,6 +78,8 @@ class KernelCode:
     max_threads: int | None = None
     """From `__launch_bounds__`."""
     required_block: tuple[int, int, int] | None = None
+    cluster: tuple[int, int, int] | None = None
+    """From `__cluster_dims__`."""
     source_files: Mapping[str, str] = field(default_factory=dict)
     """The text of the files that instructions' lines refer to, where it is at hand."""
     inferred: tuple[str, ...] = ()
@@ -86,4 +89,4 @@ class KernelCode:
 
     @property
     def sm(self) -> int:
-        return int(self.arch.removeprefix("sm_").rstrip("af"))
+        return sm_of(self.arch)

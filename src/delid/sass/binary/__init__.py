@@ -1,0 +1,1 @@
+"""What a cubin holds beside its instructions."""

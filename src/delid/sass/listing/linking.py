@@ -1,0 +1,85 @@
+"""Joining a kernel and the functions that it calls into one list of instructions, with their operands resolved."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from delid.sass.instruction import Instruction
+from delid.sass.listing.reader import Function, Line
+from delid.sass.listing.syntax import SassSyntaxError, parse_instruction
+
+_REFERENCE = re.compile(r"(c\[)?(`|32@lo|32@hi)\(((?:[^()]++|\([^()]*+\))*+)\)(?(1)\])")
+_EXPRESSION = re.compile(r"(?:fun@\w+)?\(?([\w.$]+)(?:\s*\+\s*(?:(-?0x[0-9a-f]{1,16})|([\w.$]+)@srel))?\)?")
+_FUNCTION_TABLE = " `(__UFT_OFFSET)"
+_BRANCH_LABEL = re.compile(r"\.L|LBB\d|\.text\.", re.IGNORECASE)
+
+
+class Symbols(Protocol):
+    """Where variables lie. A listing alone does not say."""
+
+    def offset(self, symbol: str) -> int | None: ...
+
+    def bank(self, symbol: str) -> int | None: ...
+
+    def address_slot(self, symbol: str, addend: int) -> tuple[int, int]: ...
+
+
+@dataclass(frozen=True)
+class LinkedCode:
+    instructions: tuple[Instruction, ...]
+    functions: dict[str, int]
+
+
+def link(placed: Sequence[tuple[Function, int]], symbols: Symbols | None = None) -> LinkedCode:
+    """Each function comes with the address that it starts at. The kernel is first."""
+    labels = {name: base + address for function, base in placed for name, address in function.labels.items()}
+    labels |= {function.name: base for function, base in placed if function.name}
+    instructions = tuple(
+        _instruction(line, base, function.encodings.get(line.address), labels, symbols)
+        for function, base in placed
+        for line in function.lines
+    )
+    first, last = instructions[0].address, instructions[-1].address
+    functions = {name: at for name, at in labels.items() if first < at <= last and not _BRANCH_LABEL.match(name)}
+    return LinkedCode(instructions, functions)
+
+
+def referenced_names(function: Function) -> set[str]:
+    references = (match[3] for line in function.lines if "(" in line.text for match in _REFERENCE.finditer(line.text))
+    return {expression[1] for text in references if (expression := _EXPRESSION.fullmatch(text))}
+
+
+def _instruction(
+    line: Line, base: int, encoding: int | None, labels: Mapping[str, int], symbols: Symbols | None
+) -> Instruction:
+    address, text = base + line.address, line.text
+    if text.endswith(" ."):
+        text = f"{text[:-1]}{address:#x}"
+    try:
+        printed = parse_instruction(text, address, encoding=encoding, source=line.source, labels=labels)
+        if symbols is None or "(" not in text:
+            return printed
+        resolved = _REFERENCE.sub(lambda match: _value(match, labels, symbols), text.replace(_FUNCTION_TABLE, ""))
+        if resolved == text:
+            return printed
+        return replace(printed, operands=parse_instruction(resolved, labels=labels).operands)
+    except SassSyntaxError as error:
+        raise SassSyntaxError(f"line {line.number}: {error}") from None
+
+
+def _value(reference: re.Match[str], labels: Mapping[str, int], symbols: Symbols) -> str:
+    """The text of the operand that a relocation would leave, or the reference itself if it is to code or unknown."""
+    expression = _EXPRESSION.fullmatch(reference[3])
+    if not expression:
+        return reference[0]
+    name, addend, half = expression[3] or expression[1], int(expression[2] or "0", 16), reference[2]
+    if half != "`":
+        if name in labels:
+            return hex(labels[name] + addend if half == "32@lo" else 0)
+        bank, slot = symbols.address_slot(name, addend)
+        return f"c[{bank:#x}][{slot + (4 if half == '32@hi' else 0):#x}]"
+    offset, own_bank = symbols.offset(name), symbols.bank(name)
+    if offset is None or (reference[1] and own_bank is None):
+        return reference[0]
+    return f"c[{own_bank:#x}][{offset + addend:#x}]" if reference[1] else hex(offset + addend)

@@ -1,0 +1,186 @@
+"""Telling what a file is, and opening it."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from delid.core.cache import cached
+from delid.core.errors import InputError
+from delid.sass.architecture import arch_named, choose_arch, require_supported, sm_of
+from delid.sass.binary import elf
+from delid.sass.binary.cubin import Cubin
+from delid.sass.listing.decoding import decode_text
+from delid.sass.loading.cubins import CubinUnit
+from delid.sass.loading.unit import Unit
+from delid.sass.toolchain import binutils, locate
+
+MAX_TEXT_BYTES = 512 * 2**20
+MAX_CUBIN_BYTES = 1024 * 2**20
+OLDEST_COMPILED_SM = 75
+
+_FAT_BINARY_MAGIC = (elf.MAGIC, b"\x50\xed\x55\xba", b"!<arch>\n", b"MZ\x90\0", b"\x64\x86")
+_SOURCE_SUFFIXES = {".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp"}
+_LISTING_SUFFIXES = {".sass", ".cuasm", ".asm", ".md", ".markdown", ".csv"}
+_PTX_VERSION = re.compile(r"^[ \t]*+\.version[ \t]++\d", re.MULTILINE)
+_PTX_TARGET = re.compile(r"^[ \t]*+\.target[ \t]++(sm_\d{2,3}[af]?)", re.MULTILINE)
+_SASS_ADDRESS = re.compile(r"/\*[0-9a-fA-F]{4,}+\*/")
+_ARCH_IN_NAME = re.compile(r"\.(sm_\d+[af]?)\.cubin$")
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    units: Sequence[Unit]
+    templates: Sequence[str] = ()
+    instantiate: Callable[[str], tuple[Unit, str]] | None = None
+    """Compiles a template's instance, and returns it with its symbol."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    path: Path | None
+    """None for standard input."""
+    arch: str | None
+    options: Sequence[str]
+
+    @property
+    def name(self) -> str:
+        return "standard input" if self.path is None else str(self.path)
+
+    @property
+    def folder(self) -> Path:
+        return Path() if self.path is None else self.path.parent
+
+
+def open_file(path: str | os.PathLike[str], arch: str | None, options: Sequence[str]) -> Contents:
+    if isinstance(options, str):
+        raise InputError(f"options must be a list, such as [{options!r}]")
+    request = _Request(None if os.fspath(path) == "-" else Path(path), arch_named(arch) if arch else None, options)
+    content = _read(request)
+    if elf.is_cubin(content):
+        return _cubins(request, [content])
+    if content.startswith(_FAT_BINARY_MAGIC):
+        return _fat_binary(request, content)
+    text = decode_text(content)
+    if text is None:
+        raise InputError(f"{request.name} is not CUDA source, PTX, a cubin, a fat binary or a SASS listing")
+    if not text.strip():
+        raise InputError(f"{request.name} is empty")
+    return _reader_of(text, request.path)(request, text)
+
+
+def _read(request: _Request) -> bytes:
+    """Of a fat binary on disk only the start, because cuobjdump reads the rest."""
+    try:
+        with open(sys.stdin.fileno(), "rb", closefd=False) if request.path is None else request.path.open("rb") as file:
+            content = file.read(64)
+            is_binary = content.startswith(_FAT_BINARY_MAGIC)
+            if is_binary and not elf.is_cubin(content) and request.path and request.path.is_file():
+                return content
+            limit = MAX_CUBIN_BYTES if is_binary else MAX_TEXT_BYTES
+            too_large = os.fstat(file.fileno()).st_size > limit
+            pieces = [content]
+            while not too_large and (piece := file.read(2**20)):
+                pieces.append(piece)
+                too_large = len(pieces) > limit // 2**20 + 1
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {request.name}: {getattr(error, 'strerror', None) or error}") from None
+    if too_large:
+        raise InputError(f"{request.name} is larger than the limit of {limit // 2**20} MiB")
+    return b"".join(pieces)
+
+
+def _reader_of(text: str, path: Path | None) -> Callable[[_Request, str], Contents]:
+    suffix = path.suffix.lower() if path else ""
+    if suffix in _SOURCE_SUFFIXES:
+        return _source
+    if suffix == ".ptx":
+        return _ptx
+    if suffix in _LISTING_SUFFIXES or _SASS_ADDRESS.search(text):
+        return _listing
+    if _PTX_VERSION.search(text):
+        return _ptx
+    return _source if "__global__" in text and "```" not in text else _listing
+
+
+def _cubins(request: _Request, contents: Sequence[bytes]) -> Contents:
+    cubins = [Cubin(content) for content in contents]
+    choose_arch({cubin.arch for cubin in cubins}, request.arch, request.name)
+    return Contents(request.name, [CubinUnit(cubin, {}, request.folder) for cubin in cubins])
+
+
+def _fat_binary(request: _Request, content: bytes) -> Contents:
+    if request.path and request.path.is_file():
+        return _embedded(request, request.path)
+    with binutils.scratch_folder() as folder:
+        (folder / "input").write_bytes(content)
+        return _embedded(request, folder / "input")
+
+
+def _embedded(request: _Request, path: Path) -> Contents:
+    """Machine code where there is some for the architecture. Otherwise PTX is compiled, as the driver would."""
+    available = {match[1] for name in binutils.list_cubins(path) if (match := _ARCH_IN_NAME.search(name))}
+    has_code = any(request.arch is None or sm_of(arch) == sm_of(request.arch) for arch in available)
+    if not has_code and (texts := _usable_ptx(path, request.arch)):
+        return _cubins(request, [_assemble(request, text) for text in texts])
+    if not available:
+        raise InputError(f"{request.name} holds no GPU code" + (f" for {request.arch}" if request.arch else ""))
+    return _cubins(request, binutils.extract_cubins(path, choose_arch(available, request.arch, request.name)))
+
+
+def _usable_ptx(path: Path, arch: str | None) -> list[str]:
+    texts = [content.decode(errors="replace") for content in binutils.extract_ptx(path)]
+    targets = [(sm_of(match[1]), text) for text in texts if (match := _PTX_TARGET.search(text))]
+    newest = max((sm for sm, _ in targets if arch is None or sm <= sm_of(arch)), default=None)
+    return [text for sm, text in targets if sm == newest]
+
+
+def _ptx(request: _Request, text: str) -> Contents:
+    return _cubins(request, [_assemble(request, text)])
+
+
+def _assemble(request: _Request, text: str) -> bytes:
+    target = _PTX_TARGET.search(text)
+    stated = target[1] if target and sm_of(target[1]) >= OLDEST_COMPILED_SM else f"sm_{OLDEST_COMPILED_SM}"
+    # The others are for the C++ front end, which PTX has been through.
+    options = [option.replace("--", "-", 1) for option in request.options if re.match("--?(maxrreg|Xptxas)", option)]
+    options += [f"-arch={_compilable(request.arch or stated)}", "-lineinfo"]
+
+    def produce() -> bytes:
+        from delid.sass.toolchain.nvrtc import assemble_ptx
+
+        return assemble_ptx(text.encode(), request.name, options)
+
+    return cached("ptx", [locate.identity(locate.library("nvJitLink")), *options, text], produce)
+
+
+def _source(request: _Request, text: str) -> Contents:
+    from delid.sass.source.compiler import DEFAULT_ARCH, CudaProgram
+    from delid.sass.source.kernels import declared_kernels
+
+    path = request.path or Path("stdin.cu")
+    program = CudaProgram(text, path.absolute(), _compilable(request.arch or DEFAULT_ARCH), request.options)
+
+    def instantiate(name: str) -> tuple[Unit, str]:
+        built = program.build(name)
+        return CubinUnit(Cubin(built.cubin), program.sources), built.symbols[name]
+
+    declared = [item for source in program.sources.values() for item in declared_kernels(source).items()]
+    templates = [name for name, overloads in declared if any(overload.is_template for overload in overloads)]
+    return Contents(request.name, [CubinUnit(Cubin(program.build().cubin), program.sources)], templates, instantiate)
+
+
+def _compilable(arch: str) -> str:
+    require_supported(arch, "the code asked for")
+    if sm_of(arch) < OLDEST_COMPILED_SM:
+        raise InputError(f"CUDA 13 compiles for sm_{OLDEST_COMPILED_SM} and later, not for {arch}")
+    return arch
+
+
+def _listing(request: _Request, text: str) -> Contents:
+    from delid.sass.loading.listings import ListingUnit
+
+    return Contents(request.name, [ListingUnit(text, request.name, request.arch, request.folder)])

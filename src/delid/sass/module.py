@@ -1,0 +1,155 @@
+"""The kernels of a file, ready to be read or launched."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from delid.core.errors import InputError
+from delid.sass.code import KernelCode
+from delid.sass.loading.files import Contents, open_file
+from delid.sass.loading.unit import Unit
+from delid.sass.names import Signature, answers_to, signature_of
+
+if TYPE_CHECKING:
+    from delid.sass.gpu import LaunchResult
+
+_MOST_NAMES_LISTED = 40
+
+
+class KernelNotFoundError(InputError, KeyError):
+    """No kernel, or more than one, answers to a name."""
+
+    __str__ = InputError.__str__
+
+
+class Kernel:
+    def __init__(self, unit: Unit, symbol: str) -> None:
+        self._unit = unit
+        self.symbol = symbol
+
+    @cached_property
+    def signature(self) -> Signature:
+        return signature_of(self.symbol)
+
+    @property
+    def name(self) -> str:
+        """Demangled, without the parameter list."""
+        return self.signature.name
+
+    @property
+    def arch(self) -> str:
+        return self._unit.arch_of(self.symbol)
+
+    @cached_property
+    def code(self) -> KernelCode:
+        return self._unit.load(self.symbol)
+
+    def __getitem__(self, configuration: tuple[Any, ...]) -> Callable[..., "LaunchResult"]:
+        """`kernel[grid, block](*args)` or `kernel[grid, block, shared_bytes](*args)` runs it on a fresh `Gpu`."""
+        if not isinstance(configuration, tuple) or len(configuration) not in (2, 3):
+            raise InputError(f"launch {self.name} as kernel[grid, block](...) or kernel[grid, block, shared](...)")
+        grid, block, shared = (*configuration, 0)[:3]
+
+        def launch(*args: Any) -> "LaunchResult":
+            from delid.sass.gpu import Gpu
+
+            return Gpu().launch(self, grid, block, args, shared=shared)
+
+        return launch
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.signature} for {self.arch}>"
+
+
+class Module:
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        self._instances: dict[str, Kernel] = {}
+        # A library can hold a template's instance once for each source file that uses it.
+        first = {symbol: unit for unit in reversed(contents.units) for symbol in unit.symbols}
+        symbols = dict.fromkeys(symbol for unit in contents.units for symbol in unit.symbols)
+        self._by_symbol = {symbol: Kernel(first[symbol], symbol) for symbol in symbols}
+        self.kernels = tuple(self._by_symbol.values())
+
+    def __iter__(self) -> Iterator[Kernel]:
+        return iter(self.kernels)
+
+    def __len__(self) -> int:
+        return len(self.kernels)
+
+    def __contains__(self, name: str) -> bool:
+        return bool(self._matching(name))
+
+    def __getitem__(self, name: str) -> Kernel:
+        """By plain or mangled name. From source, `module["scale<float, 4>"]` also compiles that instance."""
+        return self._one(self.find(name), f"has several kernels named {name}")
+
+    def kernel(self, name: str | None = None) -> Kernel:
+        """The kernel of this name, or the only one."""
+        return self[name] if name is not None else self._one(self.find(), "has several kernels")
+
+    def find(self, name: str | None = None) -> tuple[Kernel, ...]:
+        """Every overload and instance of this name, or every kernel. Finding none is an error."""
+        if name is None:
+            found = self.kernels
+        elif not (found := self._matching(name)) and "<" in name:
+            found = self._instantiate(name)
+        if found:
+            return found
+        problem = "has no kernels" if name is None else f"has no kernel named {name}"
+        if templates := self._contents.templates:
+            problem += f". Give a template its arguments, as in --kernel '{templates[0]}<float>'"
+        choices = f". It has:{_listed(self.kernels)}" if self.kernels else ""
+        raise KernelNotFoundError(f"{self._contents.name} {problem}{choices}")
+
+    def _matching(self, name: str) -> tuple[Kernel, ...]:
+        if name in self._by_symbol:
+            return (self._by_symbol[name],)
+        if not isinstance(name, str):
+            raise InputError(f"kernels are found by name, not by {name!r}")
+        closeness = [answers_to(kernel.signature, name) for kernel in self.kernels]
+        best = max(closeness, default=0)
+        return tuple(kernel for kernel, score in zip(self.kernels, closeness, strict=True) if score == best > 0)
+
+    def _instantiate(self, name: str) -> tuple[Kernel, ...]:
+        if self._contents.instantiate is None:
+            return ()
+        if name not in self._instances:
+            unit, symbol = self._contents.instantiate(name)
+            self._instances[name] = self._by_symbol.get(symbol) or Kernel(unit, symbol)
+        return (self._instances[name],)
+
+    def _one(self, found: Sequence[Kernel], problem: str) -> Kernel:
+        if len(found) > 1:
+            raise KernelNotFoundError(f"{self._contents.name} {problem}. Choose one (--kernel):{_listed(found)}")
+        return found[0]
+
+    def __repr__(self) -> str:
+        return f"<Module {self._contents.name}: {len(self)} kernel{'' if len(self) == 1 else 's'}>"
+
+
+def load(path: str | os.PathLike[str], arch: str | None = None, options: Sequence[str] = ()) -> Module:
+    """Load CUDA source, PTX, a cubin, a fat binary or a SASS listing. The path `-` is standard input.
+
+    `arch` is what source is compiled for, and which code is taken from a file that holds several.
+    `options` go to the compiler, such as `--use_fast_math`, `-Iinclude` and `-DTILE=16`.
+    """
+    return Module(open_file(path, arch, options))
+
+
+def prepare(kernels: Iterable[Kernel]) -> None:
+    """Disassemble these kernels together, which is much faster than one by one."""
+    by_unit: dict[Unit, list[str]] = defaultdict(list)
+    for kernel in kernels:
+        by_unit[kernel._unit].append(kernel.symbol)
+    for unit, symbols in by_unit.items():
+        unit.prepare(symbols)
+
+
+def _listed(kernels: Sequence[Kernel]) -> str:
+    lines = [str(kernel.signature) for kernel in kernels[:_MOST_NAMES_LISTED]]
+    if len(kernels) > _MOST_NAMES_LISTED:
+        lines.append(f"and {len(kernels) - _MOST_NAMES_LISTED} more")
+    return "".join(f"\n  {line}" for line in lines)

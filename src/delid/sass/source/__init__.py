@@ -1,0 +1,1 @@
+"""CUDA source as people write it, made fit for NVRTC."""

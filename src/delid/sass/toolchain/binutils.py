@@ -1,0 +1,80 @@
+"""nvdisasm and cuobjdump."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from delid.core.cache import cached
+from delid.core.errors import InputError, ToolchainError
+from delid.sass.toolchain import locate
+
+_SECONDS_AT_LEAST = 30
+_SECONDS_PER_MEGABYTE = 60
+
+
+def disassemble(cubin: bytes, functions: Sequence[int] = ()) -> str:
+    """The code of the functions with these symbol numbers, or of all, with line info where there is any."""
+    tool = locate.program("nvdisasm")
+    options = ["--print-code", "--print-line-info-inline"]
+    if functions:
+        options += ["--cuda-function-index", ",".join(map(str, functions))]
+
+    def produce() -> bytes:
+        with scratch_folder() as folder:
+            (folder / "input.cubin").write_bytes(cubin)
+            return zlib.compress(_run(tool, [*options, "input.cubin"], folder, len(cubin)), 1)
+
+    text = zlib.decompress(cached("nvdisasm", [locate.identity(tool), *options, cubin], produce))
+    return text.decode(errors="replace")
+
+
+def list_cubins(path: Path) -> list[str]:
+    """The names of the cubins in an object file, library or executable, such as `relu.1.sm_86.cubin`."""
+    with scratch_folder() as folder:
+        lines = _cuobjdump(["--list-elf"], path, folder).decode(errors="replace").splitlines()
+    return [line.partition(":")[2].strip() for line in lines if line.startswith("ELF file")]
+
+
+def extract_cubins(path: Path, arch: str) -> list[bytes]:
+    return _extract(["--extract-elf", f".{arch}.cubin"], path)
+
+
+def extract_ptx(path: Path) -> list[bytes]:
+    return _extract(["--extract-ptx", "all"], path)
+
+
+def _extract(options: list[str], path: Path) -> list[bytes]:
+    with scratch_folder() as folder:
+        _cuobjdump(options, path, folder)
+        return [file.read_bytes() for file in sorted(folder.iterdir(), key=lambda file: (len(file.name), file.name))]
+
+
+def _cuobjdump(options: list[str], path: Path, folder: Path) -> bytes:
+    return _run(locate.program("cuobjdump"), [*options, str(path.resolve())], folder, path.stat().st_size)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="delid-") as folder:
+        yield Path(folder)
+
+
+def _run(tool: Path, arguments: list[str], folder: Path, input_bytes: int) -> bytes:
+    import subprocess
+
+    limit = _SECONDS_AT_LEAST + _SECONDS_PER_MEGABYTE * input_bytes // 2**20
+    try:
+        done = subprocess.run(
+            [tool, *arguments], cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=limit
+        )
+    except subprocess.TimeoutExpired:
+        raise ToolchainError(f"{tool.stem} gave no answer in {limit} s") from None
+    except OSError as error:
+        raise ToolchainError(f"cannot run {tool}: {error.strerror}") from None
+    if done.returncode:
+        complaint = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
+        raise InputError(f"{tool.stem} cannot read it: {' '.join(complaint[-1].split())}")
+    return done.stdout

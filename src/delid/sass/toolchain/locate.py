@@ -1,0 +1,58 @@
+"""Where the tools are. Nothing is loaded or run here, so that a cached result costs no more than a look."""
+
+import os
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+
+from delid.core.errors import ToolchainError
+
+_WHEEL_FOLDER = Path("nvidia", "cu13")
+
+
+@cache
+def _roots() -> tuple[Path, ...]:
+    """The wheels' folders, then toolkits."""
+    roots = [Path(entry) / _WHEEL_FOLDER for entry in sys.path if entry]
+    roots += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    if compiler := shutil.which("nvcc"):
+        roots.append(Path(compiler).resolve().parent.parent)
+    return tuple(root for root in roots if root.is_dir())
+
+
+def program(name: str) -> Path:
+    folders = os.pathsep.join(str(root / "bin") for root in _roots())
+    found = shutil.which(name, path=folders) or shutil.which(name)
+    if found is None:
+        raise missing(name)
+    return Path(found)
+
+
+def library(name: str) -> Path:
+    for root in _roots():
+        for pattern in (f"lib*/lib{name}.so.*", f"bin/**/{name}*.dll"):
+            if found := sorted(root.glob(pattern)):
+                return found[0]
+    raise missing(name)
+
+
+@cache
+def include_folders() -> tuple[Path, ...]:
+    for root in _roots():
+        if (root / "include" / "cuda_fp16.h").is_file():
+            return tuple(folder for folder in (root / "include", root / "include" / "cccl") if folder.is_dir())
+    return ()
+
+
+def identity(tool: Path) -> str:
+    """Part of a cache key that changes when the tool does."""
+    status = tool.stat()
+    return f"{tool} {status.st_size} {status.st_mtime_ns}"
+
+
+def missing(name: str) -> ToolchainError:
+    if sys.platform == "darwin":
+        return ToolchainError(f"NVIDIA ships no {name} for macOS. Give delid a SASS listing, which needs no tools")
+    wheel = "nvidia-nvjitlink" if name == "nvJitLink" else f"nvidia-cuda-{name}"
+    return ToolchainError(f"{name} is missing: `pip install {wheel}`, or put a CUDA toolkit on PATH")

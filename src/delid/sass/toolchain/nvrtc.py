@@ -1,0 +1,73 @@
+"""CUDA C++ to a cubin with NVRTC, and PTX to a cubin with nvJitLink."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from delid.core.errors import InputError
+from delid.sass.toolchain import locate
+
+
+@dataclass(frozen=True)
+class Compilation:
+    cubin: bytes | None
+    """None after an error."""
+    log: str
+    symbols: Mapping[str, str] = field(default_factory=dict)
+    """The mangled name of each template instance that was asked for."""
+
+
+def compile_cuda(
+    source: str, name: str, options: Sequence[str], headers: Mapping[str, str], instances: Sequence[str]
+) -> Compilation:
+    locate.library("nvrtc")
+    from cuda.bindings import nvrtc
+
+    texts, names = [_encoded(text) for text in headers.values()], [os.fsencode(key) for key in headers]
+    _, program = nvrtc.nvrtcCreateProgram(_encoded(source), os.fsencode(name), len(headers), texts, names)
+    try:
+        for instance in instances:
+            nvrtc.nvrtcAddNameExpression(program, instance.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [os.fsencode(option) for option in options])
+        log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).rstrip(b"\0")
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            return Compilation(None, log.decode(errors="replace") or status.name)
+        symbols = {text: nvrtc.nvrtcGetLoweredName(program, text.encode())[1].decode() for text in instances}
+        cubin = _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program)
+        return Compilation(cubin, log.decode(errors="replace"), symbols)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def assemble_ptx(ptx: bytes, name: str, options: Sequence[str]) -> bytes:
+    locate.library("nvJitLink")
+    from cuda.bindings import nvjitlink
+
+    try:
+        linker = nvjitlink.create(len(options), list(options))
+    except nvjitlink.nvJitLinkError:
+        raise InputError(f"the PTX assembler does not accept {' '.join(options)}") from None
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx + b"\0", len(ptx) + 1, "input.ptx")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        return bytes(cubin)
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        reason = log.rstrip(b"\0").decode(errors="replace").strip() or error
+        raise InputError(f"{name} does not assemble:\n{reason}") from None
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def _fetch(size_of: Any, read: Any, program: Any) -> bytes:
+    buffer = bytearray(size_of(program)[1])
+    read(program, buffer)
+    return bytes(buffer)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")
