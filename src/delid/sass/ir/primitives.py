@@ -196,8 +196,6 @@ class Op(Enum):
     """() [how many groups may still be under way]"""
     FENCE = auto()
     """() [the scope: cta, gpu or sys]"""
-    MBARRIER = auto()
-    """(shared address, arguments...) [operation]: see isa/mbarrier.py."""
 
     BRANCH = auto()
     """(condition) [address]"""
@@ -225,7 +223,8 @@ class Op(Enum):
     WARP_SYNC = auto()
     """(B32 lane mask): wait for these lanes. Those waiting at other instructions are released too, but stay apart."""
     COLLECTIVE = auto()
-    """(B32 lane mask): WARP_SYNC, opening a region whose cross-lane operations span all those lanes."""
+    """(B32 lane mask) [address after the region]: WARP_SYNC, opening a region that all those lanes run together."""
+    COLLECTIVE_END = auto()
     BARRIER = auto()
     """(id, thread count or 0 for all, PRED vote) [sync, arrive, popc, and, or]: BAR"""
     BARRIER_RESULT = auto()

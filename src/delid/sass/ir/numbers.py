@@ -1,0 +1,107 @@
+"""Float formats, read and rounded exactly."""
+
+import math
+from fractions import Fraction
+from typing import NamedTuple
+
+from delid.sass.ir.primitives import Rounding, Ty
+
+
+class Format(NamedTuple):
+    exponent_bits: int
+    fraction_bits: int
+    padding: int = 0
+    """Unused low bits."""
+    has_infinity: bool = True
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def sign(self) -> int:
+        return 1 << self.exponent_bits + self.fraction_bits + self.padding
+
+    @property
+    def nan(self) -> int:
+        return self.sign - (1 << self.padding)
+
+    @property
+    def smallest_normal(self) -> int:
+        return 1 << self.fraction_bits + self.padding
+
+    @property
+    def one(self) -> int:
+        return self.bias * self.smallest_normal
+
+    @property
+    def infinity(self) -> int:
+        """What an overflow gives: NaN in a format with no infinity."""
+        return self.sign - self.smallest_normal if self.has_infinity else self.nan
+
+    @property
+    def largest(self) -> int:
+        return self.infinity - (1 << self.padding)
+
+
+FORMATS = {
+    Ty.F16: Format(5, 10),
+    Ty.BF16: Format(8, 7),
+    Ty.F32: Format(8, 23),
+    Ty.F64: Format(11, 52),
+    Ty.TF32: Format(8, 10, padding=13),
+    Ty.E4M3: Format(4, 3, has_infinity=False),
+    Ty.E5M2: Format(5, 2),
+}
+
+
+def to_signed(bits: int, width: int) -> int:
+    return bits - (bits >> width - 1 << width)
+
+
+def decode(type: Ty, bits: int) -> float:
+    """A Python float holds every value of every format."""
+    format = FORMATS[type]
+    magnitude = bits & format.nan
+    if magnitude > format.largest:
+        value = math.inf if format.has_infinity and magnitude == format.infinity else math.nan
+    else:
+        exponent, fraction = divmod(magnitude, format.smallest_normal)
+        significand = fraction + (format.smallest_normal if exponent else 0)
+        value = math.ldexp(significand, max(exponent, 1) - format.bias - format.fraction_bits - format.padding)
+    return -value if bits & format.sign else value
+
+
+def encode(type: Ty, value: Fraction | float, rounding: Rounding = Rounding.NEAREST) -> int:
+    format = FORMATS[type]
+    if value != value:
+        return format.nan
+    sign = format.sign if value < 0 or (value == 0 and math.copysign(1, value) < 0) else 0
+    if value == 0 or abs(value) == math.inf:
+        return sign | (format.infinity if value else 0)
+    exponent = max(exponent_of(Fraction(value)), 1 - format.bias)
+    steps = abs(whole(Fraction(value) / Fraction(2) ** (exponent - format.fraction_bits), rounding))
+    magnitude = (exponent + format.bias - 1) * format.smallest_normal + (steps << format.padding)
+    if magnitude <= format.largest:
+        return sign | magnitude
+    towards_zero = rounding in (Rounding.ZERO, Rounding.UP if sign else Rounding.DOWN)
+    return sign | (format.largest if towards_zero else format.infinity)
+
+
+def exponent_of(value: Fraction) -> int:
+    estimate = value.numerator.bit_length() - value.denominator.bit_length()
+    return estimate - (abs(value) < Fraction(2) ** estimate)
+
+
+def whole(value: Fraction, rounding: Rounding) -> int:
+    if rounding is Rounding.AWAY:
+        return math.trunc(value + Fraction(1 if value > 0 else -1, 2))
+    if rounding is Rounding.NEAREST:
+        return round(value)
+    downwards = rounding is Rounding.DOWN or (rounding is Rounding.ZERO and value > 0)
+    return math.floor(value) if downwards else math.ceil(value)
+
+
+def flush(type: Ty, bits: int) -> int:
+    format = FORMATS[type]
+    return bits & format.sign if bits & format.nan < format.smallest_normal else bits

@@ -1,0 +1,96 @@
+"""Conversions between number formats."""
+
+from delid.sass.ir.primitives import FloatMode, Op, Rounding, Ty
+from delid.sass.isa.builder import Builder
+from delid.sass.isa.expr import Expr, make, number, pack
+from delid.sass.isa.floating import ROUNDINGS, is_nan
+from delid.sass.isa.integer import TYPES, saturated
+from delid.sass.isa.registry import SUITE, opcode
+
+_FLOATS = {type.name: type for type in Ty if type.is_float}
+_TO_WHOLE = {"TRUNC": Rounding.ZERO, "FLOOR": Rounding.DOWN, "CEIL": Rounding.UP}
+_PACKED_INTEGERS = {f"{sign}{bits}": (bits, sign == "S") for sign in "SU" for bits in (2, 4, 8, 16)}
+
+
+@opcode("I2F", "I2FP", "UI2F", "UI2FP", evidence=SUITE)
+def integer_to_float(i: Builder) -> None:
+    """Convert an integer to a float."""
+    target, (source, signed) = i.choice(_FLOATS, Ty.F32), i.choice(TYPES, TYPES["S32"])
+    mode = FloatMode(i.choice(ROUNDINGS, Rounding.NEAREST))
+    i.write(i.register(), make(Op.INT_TO_FLOAT, target, i.source(source), attr=(signed, mode)))
+
+
+@opcode("F2I", "UF2I", evidence=SUITE)
+def float_to_integer(i: Builder) -> None:
+    """Convert a float to an integer, clamped to its range."""
+    (target, signed), source = i.choice(TYPES, TYPES["S32"]), i.choice(_FLOATS, Ty.F32)
+    mode = FloatMode(i.choice(_TO_WHOLE, Rounding.NEAREST), i.flag("FTZ"))
+    d, a = i.register(), i.source(source)
+    result = make(Op.FLOAT_TO_INT, target, a, attr=(signed, mode))
+    nan_to_zero = i.flag("NTZ")
+    if nan_to_zero == (64 in (source.bits, target.bits)):
+        result = is_nan(a).select(number(0 if nan_to_zero else 1 << target.bits - 1, target), result)
+    i.write(d, result.resize(Ty.B32, signed) if target.bits < 32 else result)
+
+
+@opcode("FRND", "UFRND", evidence=SUITE)
+def round_to_whole(i: Builder) -> None:
+    """Round a float to a whole number."""
+    type, mode = i.choice(_FLOATS, Ty.F32), FloatMode(i.choice(_TO_WHOLE, Rounding.NEAREST), i.flag("FTZ"))
+    i.write(i.register(), make(Op.ROUND, type, i.source(type), attr=mode))
+
+
+@opcode("F2F", "UF2F", evidence=SUITE)
+def float_to_float(i: Builder) -> None:
+    """Convert a float to another format."""
+    target, source = i.choice(_FLOATS), i.choice(_FLOATS)
+    mode = FloatMode(i.choice(ROUNDINGS, Rounding.NEAREST), i.flag("FTZ"))
+    i.write(i.register(), make(Op.FLOAT_TO_FLOAT, target, i.source(source), attr=mode))
+
+
+@opcode("F2FP", "UF2FP", evidence=SUITE)
+def convert_pair(i: Builder) -> None:
+    """Convert two floats to another format, and pack them in one register."""
+    target, source = i.choice(_FLOATS, Ty.F16), i.choice(_FLOATS, Ty.F32)
+    mode = FloatMode(i.choice(ROUNDINGS, Rounding.NEAREST), relu=i.flag("RELU"), finite=i.flag("SATFINITE"))
+    layout = i.one_of("PACK_AB", "PACK_B", "UNPACK_B", "MERGE_C", "PACK_AB_MERGE_C", "UNPACK_B_MERGE_C")
+    d = i.register()
+    if layout.startswith("UNPACK_B") and source.bits <= 16:
+        values = i.source(Ty.B16 if source.bits == 8 else Ty.B32).parts(source)
+    else:
+        values = i.sources(2 if layout.startswith("PACK_AB") else 1, source)[::-1]
+    result = pack(*(make(Op.FLOAT_TO_FLOAT, target, value, attr=mode) for value in values))
+    if result.type.bits > (16 if layout.endswith("MERGE_C") else 32):
+        i.reject(f"form of {i.opcode}.{layout} with {target.name} results")
+    i.write(d, pack(result.resize(Ty.B16), i.source(Ty.B16)) if layout.endswith("MERGE_C") else result)
+
+
+@opcode("I2I", "UI2I", evidence=SUITE)
+def narrow_integer(i: Builder) -> None:
+    """Clamp an integer to the range of a narrower type."""
+    bits, signed = i.choice(_PACKED_INTEGERS)
+    i.require("S32", "SAT")
+    i.write(i.register(), saturated(i.source(), bits, signed))
+
+
+def _pack_below(rest: Expr, a: Expr, b: Expr, bits: int) -> Expr:
+    mask = (1 << bits) - 1
+    return rest << 2 * bits | (a & mask) << bits | b & mask
+
+
+@opcode("I2IP", "UI2IP", evidence=SUITE)
+def pack_integers(i: Builder) -> None:
+    """Clamp two integers to a narrow type, and shift them into a third."""
+    bits, signed = i.choice(_PACKED_INTEGERS)
+    i.require("S32", "SAT")
+    d, (a, b, c) = i.register(), i.sources(3)
+    i.write(d, _pack_below(c, saturated(a, bits, signed), saturated(b, bits, signed), bits))
+
+
+@opcode("F2IP", "UF2IP", evidence=SUITE)
+def pack_floats_as_bytes(i: Builder) -> None:
+    """Convert two floats to clamped bytes, and pack them below half of a third register."""
+    i.require("F32", "NTZ")
+    how = (i.choice({"S8": True, "U8": False}), FloatMode(i.choice(_TO_WHOLE, Rounding.NEAREST)))
+    d, (a, b) = i.register(), (make(Op.FLOAT_TO_INT, Ty.B8, x, attr=how) for x in i.sources(2, Ty.F32))
+    i.write(d, pack(pack(b, a), i.source(Ty.B16)))

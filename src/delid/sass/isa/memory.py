@@ -1,0 +1,132 @@
+"""Loads, stores, asynchronous copies and fences."""
+
+from delid.sass.instruction import Constant, Immediate, Register, RegisterOperand
+from delid.sass.ir.primitives import Access, Op, Space, Ty
+from delid.sass.isa import operands
+from delid.sass.isa.builder import Builder
+from delid.sass.isa.expr import ALWAYS, INTEGERS, Expr, make, number, special
+from delid.sass.isa.registry import COMPILED, RECORDED, opcode
+
+_SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "32": 4, "64": 8, "128": 16, "256": 32}
+_SPACES = {"G": Space.GLOBAL, "S": Space.SHARED, "L": Space.LOCAL}
+_SCOPES = ("CTA", "SM", "VC", "GPU", "SYS")
+_CACHE_HINTS = (
+    *("CONSTANT", "PRIVATE", "U", "BYPASS", "EF", "EN", "EL", "LU", "EU", "NA"),
+    *("LTC64B", "LTC128B", "LTC256B", "EFL2", "ENL2", "ELL2"),
+)
+
+
+def place(i: Builder, space: Space, size: int, strong: bool = False) -> tuple[Expr, Access]:
+    """The next operand, as the address of an access."""
+    is_global = space in (Space.GLOBAL, Space.GENERIC)
+    address, offset = i.address(Ty.B64 if is_global and i.flag("E") else Ty.B32)
+    i.hints(*_CACHE_HINTS, *_SCOPES)
+    access = Access(space, size, offset, strong=bool(i.one_of("STRONG", "MMIO", default="")) or strong)
+    return address.resize(Ty.B64) if is_global else address, access
+
+
+def space_of(i: Builder) -> Space:
+    """From the last letter of the opcode."""
+    return _SPACES.get(i.opcode[-1], Space.GENERIC)
+
+
+def _runs(i: Builder, size: int) -> list[Register]:
+    """The registers that hold the data. 32 bytes are two runs of four."""
+    firsts = [i.register() for _ in range(max(size // 16, 1))]
+    return [first.after(index) for first in firsts for index in range(min(max(size // 4, 1), 4))]
+
+
+def _deliver(i: Builder, registers: list[Register], loaded: Expr, width: str) -> None:
+    for register, word in zip(registers, loaded.words(len(registers)), strict=True):
+        signed = width.startswith("S")
+        i.write(register, word.resize(INTEGERS[8 * _SIZES[width]]).resize(Ty.B32, True) if signed else word)
+
+
+@opcode("LDG", "LDS", "LDL", "LD", evidence=RECORDED)
+def load(i: Builder) -> None:
+    """Load from global (LDG), shared (LDS) or local (LDL) memory, or through a generic address (LD)."""
+    width = i.one_of(*_SIZES, default="32")
+    registers = _runs(i, _SIZES[width])
+    address, access = place(i, space_of(i), _SIZES[width])
+    _deliver(i, registers, make(Op.LOAD, Ty.WORDS, address, attr=access), width)
+
+
+@opcode("STG", "STS", "STL", "ST", evidence=RECORDED)
+def store(i: Builder) -> None:
+    """Store to global (STG), shared (STS) or local (STL) memory, or through a generic address (ST)."""
+    address, access = place(i, space_of(i), i.choice(_SIZES, 4))
+    i.act(Op.STORE, address, *map(operands.read, _runs(i, access.size)), attr=access)
+
+
+@opcode("LDC", "ULDC", "LDCU", evidence=RECORDED)
+def load_constant(i: Builder) -> None:
+    """Load from a constant bank. Bank 0 holds the launch's dimensions and parameters."""
+    width = i.one_of(*_SIZES, default="32")
+    registers, operand = _runs(i, _SIZES[width]), i.take_a(Constant)
+    loaded = operands.load_constant(operand, _SIZES[width])
+    if loaded is None or operand != Constant(operand.bank, operand.address):
+        i.reject_operand()
+    _deliver(i, registers, loaded, width)
+
+
+@opcode("LDGSTS", evidence=RECORDED)
+def copy_async(i: Builder) -> None:
+    """Start a copy from global to shared memory. A false predicate operand writes zeros."""
+    size = i.choice(_SIZES, 4)
+    target, to = place(i, Space.SHARED, size)
+    source, of = place(i, Space.GLOBAL, size)
+    count = number(size)
+    if i.flag("ZFILL"):
+        # The low bits of the global address say how many bytes to leave out.
+        count, source = count - (source.low & size - 1), source & -size
+    i.act(Op.ASYNC_COPY, target, source, i.predicate(ALWAYS).select(count, 0), attr=(to, of))
+
+
+@opcode("LDGDEPBAR", evidence=RECORDED)
+def commit_copies(i: Builder) -> None:
+    """Close a group of asynchronous copies."""
+    i.act(Op.ASYNC_COMMIT)
+
+
+@opcode("DEPBAR", evidence=RECORDED)
+def wait_for_scoreboard(i: Builder) -> None:
+    """Wait until at most so many groups of asynchronous copies, or other slow operations, are under way."""
+    if i.flag("LE") and i.next_is(RegisterOperand):
+        scoreboard, pending = i.register("SB"), i.integer()
+        # Compilers count groups of copies on SB0. Everything else has finished before the next instruction.
+        if scoreboard.number == 0:
+            i.act(Op.ASYNC_WAIT, attr=pending)
+    while i.operands and not i.next_is(Immediate):
+        i.take()
+
+
+@opcode("MEMBAR", evidence=RECORDED)
+def memory_barrier(i: Builder) -> None:
+    """Make this thread's earlier accesses visible before its later ones."""
+    i.hints("SC", "ALL", "MMIO")
+    i.act(Op.FENCE, attr=i.choice({"CTA": "cta", "SM": "cta", "VC": "gpu", "GPU": "gpu", "SYS": "sys"}))
+
+
+@opcode("FENCE", evidence=RECORDED)
+def proxy_fence(i: Builder) -> None:
+    """Order ordinary accesses with those of the asynchronous units."""
+    i.hints("VIEW", "ASYNC", "S", "G", "T")
+
+
+@opcode("CCTL", "CCTLL", "CCTLT", "UCCTL", evidence=RECORDED)
+def cache_control(i: Builder) -> None:
+    """Prefetch, write back or invalidate cache lines."""
+    i.hints("E", "C", "I", "U", "D", "PF1", "PF2", "WB", "IV", "IVALL", "IVALLP", "WBALL", "WBALLP", "RML2", "DML2")
+    if i.operands:
+        i.take()
+
+
+@opcode("QSPC", evidence=COMPILED)
+def query_space(i: Builder) -> None:
+    """Whether a generic address lies in global, shared or local memory."""
+    i.require("E")
+    p, unused, (address, offset) = i.predicate_output(), i.register(), i.address(Ty.B64)
+    if unused.number is not None:
+        i.reject("form of QSPC with a register result")
+    shared, local = ((address + offset).high.compare("eq", special(name)) for name in ("SR_SWINHI", "SR_LWINHI"))
+    i.write(p, i.choice({"S": shared, "D": shared, "L": local, "G": ~(shared | local)}))
