@@ -10,7 +10,7 @@ from delid.core.errors import InputError
 from delid.sass.code import KernelCode
 from delid.sass.loading.files import Contents, open_file
 from delid.sass.loading.unit import Unit
-from delid.sass.names import Signature, answers_to, signature_of
+from delid.sass.names import Signature, answers_to
 
 if TYPE_CHECKING:
     from delid.sass.gpu import LaunchResult
@@ -25,13 +25,15 @@ class KernelNotFoundError(InputError, KeyError):
 
 
 class Kernel:
-    def __init__(self, unit: Unit, symbol: str) -> None:
+    def __init__(self, unit: Unit, symbol: str, copy: int = 1) -> None:
         self._unit = unit
         self.symbol = symbol
+        self.key = symbol if copy == 1 else f"{symbol}#{copy}"
+        """Unique in its module, where static kernels of two source files can share a symbol."""
 
     @cached_property
     def signature(self) -> Signature:
-        return signature_of(self.symbol)
+        return self._unit.signature(self.symbol)
 
     @property
     def name(self) -> str:
@@ -40,7 +42,7 @@ class Kernel:
 
     @property
     def arch(self) -> str:
-        return self._unit.arch_of(self.symbol)
+        return self._unit.arch
 
     @cached_property
     def code(self) -> KernelCode:
@@ -67,11 +69,8 @@ class Module:
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._instances: dict[str, Kernel] = {}
-        # A library can hold a template's instance once for each source file that uses it.
-        first = {symbol: unit for unit in reversed(contents.units) for symbol in unit.symbols}
-        symbols = dict.fromkeys(symbol for unit in contents.units for symbol in unit.symbols)
-        self._by_symbol = {symbol: Kernel(first[symbol], symbol) for symbol in symbols}
-        self.kernels = tuple(self._by_symbol.values())
+        self.kernels = tuple(_distinct_kernels(contents.units))
+        self._by_key = {kernel.key: kernel for kernel in self.kernels}
 
     def __iter__(self) -> Iterator[Kernel]:
         return iter(self.kernels)
@@ -105,8 +104,8 @@ class Module:
         raise KernelNotFoundError(f"{self._contents.name} {problem}{choices}")
 
     def _matching(self, name: str) -> tuple[Kernel, ...]:
-        if name in self._by_symbol:
-            return (self._by_symbol[name],)
+        if name in self._by_key:
+            return (self._by_key[name],)
         if not isinstance(name, str):
             raise InputError(f"kernels are found by name, not by {name!r}")
         closeness = [answers_to(kernel.signature, name) for kernel in self.kernels]
@@ -118,7 +117,7 @@ class Module:
             return ()
         if name not in self._instances:
             unit, symbol = self._contents.instantiate(name)
-            self._instances[name] = self._by_symbol.get(symbol) or Kernel(unit, symbol)
+            self._instances[name] = self._by_key.get(symbol) or Kernel(unit, symbol)
         return (self._instances[name],)
 
     def _one(self, found: Sequence[Kernel], problem: str) -> Kernel:
@@ -148,8 +147,20 @@ def prepare(kernels: Iterable[Kernel]) -> None:
         unit.prepare(symbols)
 
 
+def _distinct_kernels(units: Sequence[Unit]) -> Iterator[Kernel]:
+    """A library holds a template's instance once for each source file that uses it."""
+    holders: dict[str, list[Unit]] = defaultdict(list)
+    for unit in units:
+        for symbol in unit.symbols:
+            if all(other.fingerprint(symbol) != unit.fingerprint(symbol) for other in holders[symbol]):
+                holders[symbol].append(unit)
+                yield Kernel(unit, symbol, len(holders[symbol]))
+
+
 def _listed(kernels: Sequence[Kernel]) -> str:
-    lines = [str(kernel.signature) for kernel in kernels[:_MOST_NAMES_LISTED]]
+    lines = [
+        str(kernel.signature) if kernel.key == kernel.symbol else kernel.key for kernel in kernels[:_MOST_NAMES_LISTED]
+    ]
     if len(kernels) > _MOST_NAMES_LISTED:
         lines.append(f"and {len(kernels) - _MOST_NAMES_LISTED} more")
     return "".join(f"\n  {line}" for line in lines)

@@ -60,7 +60,7 @@ class KernelSymbols:
             for symbol in self._cubin.symbols_in(section.name):
                 self._constants[symbol.name] = bank, starts.get(bank, 0) + symbol.value
 
-    def _lay_out_shared(self, functions: list[str], start: int) -> None:
+    def _lay_out_shared(self, functions: list[str], reserved: int) -> None:
         """Before linking, a shared variable's value is its alignment. Those without a size are dynamic, and go last."""
         used: dict[str, Symbol] = {}
         for function in functions:
@@ -70,6 +70,7 @@ class KernelSymbols:
         self.shared_variables, end = [], 0
         for symbol in sorted(used.values(), key=lambda symbol: (symbol.size == 0, symbol.number)):
             end += -end % (max(symbol.value, 1) if symbol.size else _DYNAMIC_ALIGNMENT)
-            self.shared_variables.append(Variable(symbol.name, start + end, symbol.size))
+            self.shared_variables.append(Variable(symbol.name, end, symbol.size))
             end += symbol.size
-        self.shared_bytes = start + end if used else 0
+        # Relocatable code adds the reserved bytes to these offsets itself.
+        self.shared_bytes = reserved + end if used else 0

@@ -9,9 +9,10 @@ from delid.sass.instruction import SourceLine
 
 _FLAGS = re.IGNORECASE | re.ASCII
 _CONTROL = r"(?:\[[B\d-]{6,7}:[\w:-]+\]\s*+|[\da-f-]{2}:[\d-]:[\d-]:[Y-]:[\da-f]{1,2}\s++)?"
-_MARGIN = r"(?:[>*+-]\s++|=>\s*+)?"
+_MARGIN = r"(?:[>*+|-]\s*+|=>\s*+|\d{1,7}[:.]?\s++(?=/\*|0x))?"
 _ADDRESSED = re.compile(
-    rf"{_MARGIN}{_CONTROL}(?:/\*\s*+(?:0x)?([\da-f]{{1,16}})\s*+\*/|0x([\da-f]{{2,16}})(?:\s*+<[^>]*+>)?:?\s)"
+    rf"{_MARGIN}{_CONTROL}(?:/\*\s*+(?:0x)?([\da-f]{{1,16}})\s*+\*/"
+    r"|(?:0x|(?=0))([\da-f]{2,16})(?:\s*+<[^>]*+>)?:?\s)"
     rf"\s*+{_CONTROL}([^.\s/].*)",
     _FLAGS,
 )
@@ -29,7 +30,9 @@ _UNADDRESSED = re.compile(
     r"|(?:BRA|JMP|CALL)(?:\.\w++)*+\s++[\w.$]++$",
     _FLAGS,
 )
-_BARE_MNEMONIC = re.compile(r"[A-Z][A-Z0-9_]{2,}+(?:\.\w++)*+\s*+;")
+_ENDS_LIKE_ONE = re.compile(r"[A-Z][A-Z0-9_]{2,}+(?:\.\w++)*+(?:\s[^;=(]*+)?;")
+_C_STATEMENT = re.compile(r"(?:int|float|double|half|char|long|bool|auto|unsigned|return|\w++_t)\s|[^&=]*+=")
+_MENTION = re.compile(r"\b[A-Z][A-Z0-9_.]{2,40}+\s++U?[RP]\d++,|/\*[\da-f]{4}\*/\s*+[@A-Z]")
 _SENTENCE = re.compile(r"(?<![\w.$])[a-z]{2,}+ [a-z]{2,}+ [a-z]{2,}+\b")
 _SOURCE = re.compile(r'//## File "([^"]*+)", line (\d{1,9})|; Location (.*):(\d{1,9})$', _FLAGS)
 _ARCH = re.compile(
@@ -63,9 +66,14 @@ def unaddressed(line: str) -> str | None:
     control = _CONTROL_ONLY.match(line)
     start = control.end() if control else 0
     text = _instruction_text(line[start:])
-    if start or _BARE_MNEMONIC.match(line):
+    if start:
         return text
-    return text if _UNADDRESSED.match(text) and not _SENTENCE.search(text) else None
+    looks_like_one = _UNADDRESSED.match(text) or _ENDS_LIKE_ONE.match(line)
+    return text if looks_like_one and not _SENTENCE.search(text) and not _C_STATEMENT.match(text) else None
+
+
+def mentions_instruction(line: str) -> bool:
+    return bool(_MENTION.search(line))
 
 
 def _instruction_text(rest: str) -> str:
@@ -124,8 +132,8 @@ def split_label(line: str) -> tuple[str | None, str]:
 
 
 def is_signature(label: str) -> bool:
-    """Compiler Explorer heads a function with its demangled name."""
-    return label.endswith(")")
+    """Compiler Explorer heads a function with its name, demangled or not."""
+    return label.endswith(")") or label.startswith("_Z")
 
 
 def is_remark(line: str) -> bool:

@@ -9,7 +9,7 @@ from delid.sass.instruction import Instruction
 from delid.sass.listing.reader import Function, Line
 from delid.sass.listing.syntax import SassSyntaxError, parse_instruction
 
-_REFERENCE = re.compile(r"(c\[)?(`|32@lo|32@hi)\(((?:[^()]++|\([^()]*+\))*+)\)(?(1)\])")
+_REFERENCE = re.compile(r"(c\[)?(`|32@lo|32@hi)\(((?:[^()]++|\([^()]*+\))*+)\)(?(1)\])", re.IGNORECASE)
 _EXPRESSION = re.compile(r"(?:fun@\w+)?\(?([\w.$]+)(?:\s*\+\s*(?:(-?0x[0-9a-f]{1,16})|([\w.$]+)@srel))?\)?")
 _FUNCTION_TABLE = " `(__UFT_OFFSET)"
 _BRANCH_LABEL = re.compile(r"\.L|LBB\d|\.text\.", re.IGNORECASE)
@@ -35,6 +35,7 @@ def link(placed: Sequence[tuple[Function, int]], symbols: Symbols | None = None)
     """Each function comes with the address that it starts at. The kernel is first."""
     labels = {name: base + address for function, base in placed for name, address in function.labels.items()}
     labels |= {function.name: base for function, base in placed if function.name}
+    labels |= {name.upper(): address for name, address in labels.items() if name.startswith("lbb")}
     instructions = tuple(
         _instruction(line, base, function.encodings.get(line.address), labels, symbols)
         for function, base in placed

@@ -46,8 +46,7 @@ def read_listing(text: str) -> Listing:
     for number, line in enumerate(text.split("\n"), 1):
         if len(line) > MAX_LINE_CHARACTERS:
             raise SassSyntaxError(f"line {number} is longer than the limit of {MAX_LINE_CHARACTERS} characters")
-        if line := line.strip():
-            reader.read(number, line)
+        reader.read(number, line.strip())
     return reader.finish()
 
 
@@ -70,7 +69,9 @@ class _Reader:
 
     def read(self, number: int, line: str) -> None:
         self._number = number
-        if addressed := lines.addressed(line):
+        if not line:
+            self._after_prose = True
+        elif addressed := lines.addressed(line):
             if not self._in_data:
                 self._instruction(*addressed)
         elif (word := lines.encoding_word(line)) is not None:
@@ -97,7 +98,7 @@ class _Reader:
             self._in_data = not section.startswith(".text.")
         elif (registers := lines.register_count(line)) is not None:
             self._function.registers = registers
-        elif "STO_CUDA_ENTRY" in line:
+        elif "STO_CUDA_ENTRY" in line.upper():
             self._function.is_kernel = True
         elif lines.starts_ptx(line):
             self._in_data = True
@@ -112,7 +113,7 @@ class _Reader:
                 "assemble it, and give delid the cubin or its disassembly"
             )
         label, rest = lines.split_label(line)
-        if label and lines.is_signature(label):
+        if label and lines.is_signature(label) and label != self._function.name:
             self._start(label)
         elif label:
             self._labels.append(label)
@@ -121,6 +122,8 @@ class _Reader:
         elif text := lines.unaddressed(rest):
             self._instruction(None, text, None)
         elif rest and not lines.is_remark(rest):
+            if lines.mentions_instruction(rest):
+                self._stray(rest, "looks like an instruction, but cannot be read as one")
             self._after_prose = True
 
     def _start(self, name: str | None) -> None:
@@ -130,7 +133,7 @@ class _Reader:
 
     def _instruction(self, address: int | None, text: str, low_word: int | None) -> None:
         if address is None and self._function.has_addresses:
-            self._stray(text)
+            self._stray(text, "has no address, unlike the lines before it")
             return
         if address is not None:
             self._enter_addressed(address)
@@ -143,9 +146,9 @@ class _Reader:
         self._function.lines.append(Line(self._number, address, text, self._source))
         self._low_word, self._after_prose = low_word, False
 
-    def _stray(self, text: str) -> None:
+    def _stray(self, text: str, problem: str) -> None:
         if not self._after_prose:
-            raise SassSyntaxError(f"line {self._number}: `{text[:80]}` has no address, unlike the lines before it")
+            raise SassSyntaxError(f"line {self._number}: `{text[:80]}` {problem}")
         self._quoted.append(self._number)
 
     def _enter_addressed(self, address: int) -> None:

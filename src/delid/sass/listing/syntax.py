@@ -31,7 +31,7 @@ class SassSyntaxError(InputError):
 _NO_LABELS: Mapping[str, int] = MappingProxyType({})
 _HEAD = re.compile(r"(?:@\s*(!?)\s*(U?P[\dT])\s+)?([A-Z][A-Z0-9_]*)((?:\.\w+)*)(?:\s+|$)", re.I | re.A)
 _SCHEDULING = re.compile(r"(?<!\S)(?:&\w+(?:=(?:\{[\d, ]*\}|\w+))?|\?\w+)")
-_BRANCH_TARGETS = re.compile(r'\(\*"BRANCH_TARGETS ([^"]*)"\*\)')
+_BRANCH_TARGETS = re.compile(r'\(\*"BRANCH_TARGETS ([^"]*)"\*\)', re.IGNORECASE)
 _SYMBOLIC = r"(?:`|32@\w\w)\((?:[^()]++|\([^()]*+\))*+\)"
 _TOKEN = re.compile(
     rf"\s*+(,?)\s*+((?:[-+!~]\s*+)*+(?:{_SYMBOLIC}|\s*+\[[^\[\]]*+\]|\{{[^{{}}]*+\}}|\|[^|]*+\||[\w.$@+-]++)++)", re.A
@@ -43,7 +43,7 @@ _ADDRESS = re.compile(r"(?:desc\[(\w+)\])?\[(.*)\]")
 _ADDRESS_TERM = re.compile(r"\+?(-?[\w.]+)")
 _INTEGER = re.compile(r"-?(?:0x[0-9a-f]{1,32}|\d{1,20})")
 _NUMBER = re.compile(r"[-+]?(?:0x[0-9a-f]{1,32}|\d{1,40}(?:\.\d*)?(?:e[-+]?\d{1,4})?|INF|[QS]?NAN)")
-_REFERENCE = re.compile(r"(`|32@lo|32@hi)\((?:\(?[^()+]*\+\s*([^()@]+)@srel\)?|([^()]+))\)")
+_REFERENCE = re.compile(r"(`|32@lo|32@hi)\((?:\(?[^()+]*\+\s*([^()@]+)@srel\)?|([^()]+))\)", re.IGNORECASE)
 _LAST_REGISTER = {"R": 255, "UR": 255, "P": 7, "UP": 7, "B": 15, "SB": 7}
 
 
@@ -76,7 +76,7 @@ def _resolved(operand: Operand, labels: Mapping[str, int]) -> Operand:
         if operand.text in labels:
             return Label(operand.text, labels[operand.text])
         if (half := _REFERENCE.fullmatch(operand.text)) and (name := half[2] or half[3]) in labels:
-            return Immediate(hex(labels[name] if half[1] == "32@lo" else 0))
+            return Immediate(hex(labels[name] if half[1].lower() == "32@lo" else 0))
     return operand
 
 

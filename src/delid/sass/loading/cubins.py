@@ -16,7 +16,7 @@ from delid.sass.instruction import INSTRUCTION_BYTES, Instruction
 from delid.sass.listing.linking import LinkedCode, link
 from delid.sass.listing.reader import Function, read_listing
 from delid.sass.loading.sources import describe_parameters, referenced_sources
-from delid.sass.names import signature_of
+from delid.sass.names import Signature, signature_of
 from delid.sass.toolchain.binutils import disassemble
 
 _SMALL_CODE_BYTES = 128 * 1024
@@ -35,8 +35,15 @@ class CubinUnit:
     def symbols(self) -> Sequence[str]:
         return self._cubin.kernels
 
-    def arch_of(self, symbol: str) -> str:
+    @property
+    def arch(self) -> str:
         return self._cubin.arch
+
+    def signature(self, symbol: str) -> Signature:
+        return signature_of(symbol)
+
+    def fingerprint(self, symbol: str) -> bytes:
+        return self._cubin.elf.data(self._cubin.text(symbol))
 
     def prepare(self, symbols: Sequence[str]) -> None:
         self._disassemble({name for symbol in symbols for name in (symbol, *self._cubin.callees(symbol))})

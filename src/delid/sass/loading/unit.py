@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from delid.sass.code import KernelCode
+from delid.sass.names import Signature
 
 
 class Unit(Protocol):
@@ -11,7 +12,13 @@ class Unit(Protocol):
     def symbols(self) -> Sequence[str]:
         """Of its kernels, in file order."""
 
-    def arch_of(self, symbol: str) -> str: ...
+    @property
+    def arch(self) -> str: ...
+
+    def signature(self, symbol: str) -> Signature: ...
+
+    def fingerprint(self, symbol: str) -> bytes:
+        """Equal for two copies of one kernel."""
 
     def prepare(self, symbols: Sequence[str]) -> None:
         """Do in one go the work that these kernels share."""
