@@ -1,0 +1,102 @@
+"""Evaluate a node whose inputs are all constants.
+
+The operators that touch whole weight tensors have NumPy forms here, which mostly return views.
+onnxruntime evaluates the rest.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx
+
+from delid.ane.compiler.graph.model import FLOAT_TYPES, Array, Graph, Node, Shape
+from delid.ane.compiler.graph.runtime import run_node
+from delid.core.errors import DelidError, InputError
+
+_Form = Callable[[Node, Array, Shape], Array]
+
+_REARRANGEMENTS: dict[str, _Form] = {
+    "Identity": lambda node, x, shape: x,
+    "Transpose": lambda node, x, shape: x.transpose(node.attributes.get("perm")),
+    "Expand": lambda node, x, shape: np.broadcast_to(x, shape),
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda node, x, shape: x.reshape(shape)),
+}
+_PLAIN_NUMBERS = "biuf"
+
+
+def evaluate(graph: Graph, node: Node) -> dict[str, Array] | None:
+    """Return the node's outputs, or None if they are not plain tensors or cannot be computed."""
+    try:
+        if (value := _by_numpy(graph, node)) is not None:
+            return {node.outputs[0]: np.asarray(value)}
+    except (ValueError, IndexError) as problem:
+        raise InputError(f"{node.kind} {node.name!r} is not valid: {problem}") from problem
+    try:
+        values = run_node(graph, node, {})
+    except DelidError:
+        return None  # It may still run beside its neighbours, as a 4-bit tensor does.
+    return values if all(isinstance(value, np.ndarray) for value in values.values()) else None
+
+
+def int8_codes(graph: Graph, node: Node) -> Array | None:
+    """Return the signed 8-bit integers that a folded node's output is a scaling of."""
+    if node.kind == "DequantizeLinear":
+        stored = graph.constants[node.inputs[0]]
+        zero = graph.constants.get(node.input(2), np.zeros(()))
+        if stored.dtype == np.int8 and not zero.any():
+            return stored
+        if stored.dtype == np.uint8 and (zero == 128).all():
+            return (stored ^ np.uint8(128)).view(np.int8)
+        return None
+    codes = graph.int8_codes.get(node.input(0))
+    if codes is None:
+        return None
+    if node.kind in _REARRANGEMENTS:
+        return _REARRANGEMENTS[node.kind](node, codes, graph.shape(node.outputs[0]) or ())
+    return codes if node.kind == "Cast" and node.attributes["to"] in FLOAT_TYPES else None
+
+
+def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+    """Return a tensor of the model as an array."""
+    try:
+        if isinstance(tensor, onnx.TensorProto):
+            return onnx.numpy_helper.to_array(tensor)
+        values, indices = read_tensor(tensor.values), read_tensor(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(indices.T, dense.shape)] = values
+    except (ValueError, TypeError, IndexError, KeyError) as problem:
+        name = tensor.name if isinstance(tensor, onnx.TensorProto) else tensor.values.name
+        raise InputError(f"the constant {name!r} is damaged: {problem}") from problem
+    return dense
+
+
+def _by_numpy(graph: Graph, node: Node) -> Array | None:
+    if node.kind == "Constant":
+        tensor = node.attributes.get("value") or node.attributes.get("sparse_value")
+        return None if tensor is None else read_tensor(tensor)
+    shape = graph.shape(node.outputs[0])
+    if shape is None or not node.input(0):
+        return None
+    x = graph.constants[node.inputs[0]]
+    if node.kind in _REARRANGEMENTS:
+        return _REARRANGEMENTS[node.kind](node, x, shape)
+    match node.kind:
+        case "ConstantOfShape":
+            tensor = node.attributes.get("value")
+            fill = np.zeros((), np.float32) if tensor is None else read_tensor(tensor)
+            return np.broadcast_to(fill.reshape(()), shape)
+        case "Concat":
+            parts = [graph.constants[name] for name in node.inputs]
+            return np.concatenate(parts, node.attributes.get("axis", 1))
+        case "Gather":
+            return x.take(graph.constants[node.inputs[1]], node.attributes.get("axis", 0))
+        case "Cast":
+            return _cast(x, graph.dtype(node.outputs[0]))
+    return None
+
+
+def _cast(x: Array, dtype: np.dtype[np.generic]) -> Array | None:
+    if x.dtype.kind not in _PLAIN_NUMBERS or dtype.kind not in _PLAIN_NUMBERS:
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        return x.astype(dtype, copy=False)

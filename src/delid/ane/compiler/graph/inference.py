@@ -1,0 +1,105 @@
+"""Work out the types and shapes of one node's outputs."""
+
+import numpy as np
+import onnx
+
+from delid.ane.compiler.graph.model import Array, Graph, Node, static_shape
+from delid.ane.compiler.graph.runtime import run_node
+from delid.ane.compiler.graph.windows import read_windows
+from delid.core.errors import DelidError, InputError, UnsupportedError
+
+_LARGEST_SHAPE_ARGUMENT = 1024
+_ONNX_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+    ValueError,
+    RuntimeError,
+    IndexError,
+)
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+# ONNX defines no shape inference for these in some opsets, yet the shape never depends on data.
+_SHAPED_LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
+
+
+def array_type(value: Array) -> onnx.TypeProto:
+    """Return the ONNX type of an array."""
+    element = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return onnx.helper.make_tensor_type_proto(element, value.shape)
+
+
+def infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
+    """Return a type for each output. What cannot be known before the run is left unset."""
+    unknown = {name: onnx.TypeProto() for name in node.outputs if name}
+    static = all(graph.shape(name) is not None for name in node.reads)
+    try:
+        types = unknown | _by_schema(graph, node)
+    except _ONNX_ERRORS as problem:
+        # onnxruntime has operators of its own, and forgives some things that ONNX does not.
+        return _by_running(graph, node, problem) if static else unknown
+    if any(dim.dim_value < 0 for value_type in types.values() for dim in value_type.tensor_type.shape.dim) and static:
+        raise _invalid(graph, node, "its result would have a negative size")
+    if node.kind in _SHAPED_LIKE_INPUT:
+        types[node.outputs[0]] = graph.types[node.inputs[0]]
+    if node.kind in _POOLS and static:
+        _correct_pooling(graph, node, types)
+    return types
+
+
+def find_schema(graph: Graph, proto: onnx.NodeProto) -> onnx.defs.OpSchema:
+    """Return the definition of a node's operator in the model's opset."""
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    return onnx.defs.get_schema(proto.op_type, graph.opsets.get(domain, 1), domain)
+
+
+def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
+    assert node.proto is not None
+    small = {
+        name: onnx.numpy_helper.from_array(np.asarray(value), name)
+        for name in node.reads
+        if (value := graph.constants.get(name)) is not None
+        and value.ndim <= 1
+        and value.size <= _LARGEST_SHAPE_ARGUMENT
+    }
+    return onnx.shape_inference.infer_node_outputs(
+        find_schema(graph, node.proto),
+        node.proto,
+        {name: graph.types[name] for name in node.reads},
+        small,
+        opset_imports=[onnx.helper.make_opsetid(*item) for item in graph.opsets.items()],
+    )
+
+
+def _by_running(graph: Graph, node: Node, cause: Exception) -> dict[str, onnx.TypeProto]:
+    feed = {
+        name: np.zeros(graph.shape(name) or (), graph.dtype(name)) for name in node.reads if name not in graph.constants
+    }
+    try:
+        values = run_node(graph, node, feed)
+    except DelidError as problem:
+        if isinstance(cause, onnx.defs.SchemaError):
+            if isinstance(problem, InputError):  # It loaded, and only refused the zeros.
+                return {name: onnx.TypeProto() for name in node.outputs if name}
+            raise UnsupportedError(
+                f"node {node.name!r}: neither delid nor onnxruntime can run {node.kind} ({problem})"
+            ) from problem
+        raise _invalid(graph, node, str(cause)) from cause
+    return {
+        name: array_type(value) if isinstance(value, np.ndarray) else onnx.TypeProto() for name, value in values.items()
+    }
+
+
+def _invalid(graph: Graph, node: Node, problem: str) -> InputError:
+    shapes = ", ".join(str(graph.shape(name)) for name in node.inputs if name)
+    return InputError(f"{node.kind} {node.name!r} is not valid for inputs of shape {shapes}: {problem}")
+
+
+def _correct_pooling(graph: Graph, node: Node, types: dict[str, onnx.TypeProto]) -> None:
+    """Before opset 22, ONNX counts a window that starts in the padding; runtimes never do."""
+    shape = graph.shape(node.inputs[0]) or ()
+    if static_shape(types[node.outputs[0]]) is None or not node.attributes.get("ceil_mode"):
+        return
+    windows = read_windows(node.attributes, node.attributes["kernel_shape"], shape[2:])
+    for value_type in types.values():
+        for dim, window, length in zip(value_type.tensor_type.shape.dim[2:], windows, shape[2:], strict=True):
+            dim.dim_value = window.count(length)

@@ -1,0 +1,128 @@
+"""Turn scheduled operators into an image of tasks, and the plan by which the host runs it."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from google.protobuf.message import EncodeError
+
+from delid import __version__
+from delid.ane import descriptor
+from delid.ane.compiler.graph.model import Graph, Node
+from delid.ane.compiler.graph.runtime import extract
+from delid.ane.compiler.graph.work import multiply_adds
+from delid.ane.compiler.lowering import Lowered, LoweredGraph
+from delid.ane.compiler.memory import STAGING, Memory, plan_memory
+from delid.ane.compiler.placement import Operator
+from delid.ane.compiler.plan import AneStage, CpuStage, Plan, Port, Value
+from delid.ane.compiler.schedule import schedule
+from delid.ane.compiler.steps import Step
+from delid.ane.compiler.tensor import ELEMENT_BYTES, Buffer, Tensor
+from delid.ane.descriptor import Image, encode
+from delid.ane.descriptor.hardware import FIRST_TENSOR_BAR
+from delid.core.errors import UnsupportedError
+from delid.core.progress import Progress
+
+NEVER_ON_SILICON = "Programs that delid compiles have never run on a real ANE."
+
+
+def link(
+    graph: Graph, lowered: LoweredGraph, chip: str, states: Mapping[str, str], progress: Progress
+) -> tuple[Image, Plan]:
+    runs = schedule(lowered.nodes)
+    calls = [_steps(run) for run in runs]
+    steps = [step for call in calls for step in call]
+    read = {x.buffer for step in steps for x in step.sources}
+    imports = {name: x for name, x in lowered.imports.items() if x.buffer in read}
+    # The model's own inputs and outputs come first, so that they are the last to go without a BAR.
+    host = imports | lowered.exports
+    host = {name: host[name] for name in (*graph.inputs, *graph.outputs, *host) if name in host}
+    memory = plan_memory(calls, [x.buffer for x in host.values()])
+    ports = {x.buffer: _port(graph, name, x, memory) for name, x in host.items()}
+
+    tasks = []
+    for step in steps:
+        progress("encoding", len(tasks), len(steps))
+        tasks.append(encode(step.build(*map(memory.place, step.operands)), STAGING))
+    tensors = [_described(port, port.name in imports) for port in ports.values() if port.bar >= FIRST_TENSOR_BAR]
+    note = f"delid {__version__}. {NEVER_ON_SILICON}"
+    plan = Plan(
+        chip=chip,
+        inputs=tuple(_value(graph, name) for name in graph.inputs),
+        outputs=tuple(_value(graph, name) for name in graph.outputs),
+        stages=tuple(_stages(graph, runs, ports)),
+        states={name: result for name, result in states.items() if name in graph.inputs and result in graph.outputs},
+        operators=(*_operators(graph, runs), *map(_folded, graph.folded)),
+    )
+    return Image.build(tasks, lowered.kernel, tensors, memory.scratch, note=note), plan
+
+
+def _steps(run: Sequence[Lowered]) -> list[Step]:
+    return [step for item in run for step in item.work.steps]
+
+
+def _value(graph: Graph, name: str) -> Value:
+    return Value(name, graph.shape(name), graph.dtype(name).name if graph.element_type(name) else "object")
+
+
+def _port(graph: Graph, name: str, x: Tensor, memory: Memory) -> Port:
+    bar, offset = memory.addresses[x.buffer]
+    assert bar is not None
+    return Port(name, x.shape, graph.dtype(name).name, bar, offset, tuple(s * ELEMENT_BYTES for s in x.strides))
+
+
+def _described(port: Port, is_input: bool) -> descriptor.Tensor:
+    *batch, channels, height, width = (1, 1, 1, *port.shape)
+    return descriptor.Tensor.dense(port.name, port.bar, (math.prod(batch), channels, height, width), is_input)
+
+
+def _stages(
+    graph: Graph, runs: Sequence[Sequence[Lowered]], ports: Mapping[Buffer, Port]
+) -> Iterator[AneStage | CpuStage]:
+    unmoved, start = dict(ports), 0
+    for run in runs:
+        if run[0].reason:
+            yield _cpu_stage(graph, [item.node for item in run], runs)
+        elif steps := _steps(run):
+            # A buffer is written within one operator, so its first use tells which call moves it, and which way.
+            reads = [unmoved.pop(step.result.buffer) for step in steps if step.result.buffer in unmoved]
+            writes = [unmoved.pop(x.buffer) for step in steps for x in step.sources if x.buffer in unmoved]
+            yield AneStage(range(start, start + len(steps)), tuple(writes), tuple(reads))
+            start += len(steps)
+    if constant := [name for name in graph.outputs if name in graph.constants]:
+        yield CpuStage(extract(graph, [], constant).SerializeToString())
+
+
+def _cpu_stage(graph: Graph, nodes: Sequence[Node], runs: Sequence[Sequence[Lowered]]) -> CpuStage:
+    inside = set(nodes)
+    needed = {name for run in runs for item in run if item.node not in inside for name in item.node.reads}
+    outputs = [name for node in nodes for name in node.outputs if name in needed or name in graph.outputs]
+    try:
+        return CpuStage(extract(graph, nodes, outputs).SerializeToString())
+    except (EncodeError, ValueError) as problem:
+        raise UnsupportedError(f"the CPU's part at {nodes[0].name!r} exceeds the 2 GB that ONNX holds") from problem
+
+
+def _operators(graph: Graph, runs: Sequence[Sequence[Lowered]]) -> Iterator[Operator]:
+    start = 0
+    for item in (item for run in runs for item in run):
+        node, work = item.node, item.work
+        outputs = tuple(filter(None, node.outputs))
+        yield Operator(
+            name=node.name,
+            kind=node.kind,
+            device="cpu" if item.reason else "ane",
+            nodes=node.members,
+            inputs=tuple(name for name in node.reads if name not in graph.constants),
+            outputs=outputs,
+            shapes=tuple(map(graph.shape, outputs)),
+            reason=item.reason,
+            tasks=range(start, start + len(work.steps)),
+            macs=multiply_adds(graph, node),
+            notes=tuple(work.notes),
+            constants=tuple(work.losses),
+        )
+        start += len(work.steps)
+
+
+def _folded(node: Node) -> Operator:
+    return Operator(node.name, node.kind, "folded", node.members, outputs=tuple(filter(None, node.outputs)))

@@ -1,0 +1,115 @@
+"""Reductions, softmax and arg-max."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from delid.ane.compiler import tables
+from delid.ane.compiler.builder import Builder
+from delid.ane.compiler.matmul import linear
+from delid.ane.compiler.movement import reshape
+from delid.ane.compiler.ops.activations import LOG2_E, absolute, log
+from delid.ane.compiler.ops.site import Site, lowers
+from delid.ane.compiler.placement import NotOnAne
+from delid.ane.compiler.reduction import mean, reduce
+from delid.ane.compiler.tensor import Tensor
+from delid.ane.compiler.weights import Weights
+from delid.ane.descriptor import Condition, Finish, Reduction
+
+_PLAIN = {"ReduceSum": Reduction.SUM, "ReduceMax": Reduction.MAX, "ReduceMin": Reduction.MIN}
+_EXACT_INTEGERS = 2048
+_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
+
+
+@lowers(*_PLAIN, "ReduceMean", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp")
+def lower_reduce(op: Site) -> Tensor:
+    axes = op.argument("axes", 1) or ([] if op.attribute("noop_with_empty_axes", 0) else range(op.x.rank))
+    reduced = _reduce_as(op.node.kind, op.ane, op.x, sorted({axis % op.x.rank for axis in axes}))
+    return reshape(op.ane, reduced, op.result_shape)
+
+
+def _reduce_as(kind: str, ane: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    match kind:
+        case "ReduceMean":
+            return mean(ane, x, axes)
+        case "ReduceL1":
+            return norm(ane, x, axes, 1)
+        case "ReduceL2":
+            return norm(ane, x, axes, 2)
+        case "ReduceSumSquare":
+            return reduce(ane, ane.multiply(x, x), axes, Reduction.SUM)
+        case "ReduceLogSum":
+            return log(ane, reduce(ane, x, axes, Reduction.SUM))
+        case "ReduceLogSumExp":
+            peak, powers = _shifted_exponentials(ane, x, axes)
+            return ane.add(log(ane, reduce(ane, powers, axes, Reduction.SUM)), peak)
+    return reduce(ane, x, axes, _PLAIN[kind])
+
+
+def norm(ane: Builder, x: Tensor, axes: Sequence[int], order: int) -> Tensor:
+    """As in Apple's program, the squares and their sum are stored as fp16."""
+    if order == 1:
+        return reduce(ane, absolute(ane, x), axes, Reduction.SUM)
+    return ane.look_up(reduce(ane, ane.multiply(x, x), axes, Reduction.SUM), tables.SQRT)
+
+
+def _shifted_exponentials(ane: Builder, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    peak = reduce(ane, x, axes, Reduction.MAX)
+    return peak, ane.look_up(ane.add(x, peak, negate_second=True, scale=LOG2_E), tables.EXP2)
+
+
+def _softmax_axes(op: Site) -> Sequence[int]:
+    return [op.axis(-1)] if op.opset >= _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS else range(op.axis(1), op.x.rank)
+
+
+@lowers("Softmax")
+def softmax(op: Site) -> Tensor:
+    """Apple's five tasks."""
+    axes = _softmax_axes(op)
+    _, powers = _shifted_exponentials(op.ane, op.x, axes)
+    return op.ane.multiply(powers, reduce(op.ane, powers, axes, Reduction.SUM, finish=Finish.RECIPROCAL))
+
+
+@lowers("LogSoftmax")
+def log_softmax(op: Site) -> Tensor:
+    op.ane.note("as in Apple's program the softmax is stored as fp16 first, so results below about -17 underflow")
+    return log(op.ane, softmax(op))
+
+
+def _positions_of(op: Site, extreme: Reduction, axis: int, *, last: bool) -> tuple[Tensor, Tensor]:
+    """The rank of each position that holds the extreme, 0 elsewhere; and the highest rank, which is the one wanted."""
+    ane, length = op.ane, op.x.shape[axis]
+    limit = min(ane.chip.limits.argmax, _EXACT_INTEGERS)
+    if length > limit:
+        raise NotOnAne("size", f"it searches {length} elements, and the {ane.chip.title} allows {limit}")
+    ranks = np.arange(1, length + 1)[:: 1 if last else -1].reshape(-1, *[1] * (op.x.rank - 1 - axis))
+    hits = ane.subtract(op.x, reduce(ane, op.x, [axis], extreme), condition=Condition.EQUAL)
+    ranked = ane.multiply(hits, ane.constant(ranks))
+    return ranked, reduce(ane, ranked, [axis], Reduction.MAX)
+
+
+@lowers("ArgMax", "ArgMin")
+def arg_extreme(op: Site) -> Tensor:
+    axis, last = op.axis(0), bool(op.attribute("select_last_index", 0))
+    _, best = _positions_of(op, Reduction.MAX if op.node.kind == "ArgMax" else Reduction.MIN, axis, last=last)
+    index = op.ane.planar(best, bias=-1.0) if last else op.ane.planar(best, scale=-1.0, bias=float(op.x.shape[axis]))
+    return reshape(op.ane, index, op.result_shape)
+
+
+@lowers("Hardmax")
+def hardmax(op: Site) -> Tensor:
+    axis, *more = _softmax_axes(op)
+    if more:
+        raise NotOnAne("unsupported", "an arg-max covers one axis, and this one spans several")
+    return op.ane.subtract(*_positions_of(op, Reduction.MAX, axis, last=False), condition=Condition.EQUAL)
+
+
+@lowers("CumSum")
+def cumulative_sum(op: Site) -> Tensor:
+    axis = np.asarray(op.argument("axis", 1)).item() % op.x.rank
+    length = op.x.shape[axis]
+    if length > op.ane.chip.limits.extent:
+        raise NotOnAne("size", f"a running sum is a product with a triangular matrix, here of side {length}")
+    ones = np.tri(length, k=-op.attribute("exclusive", 0), dtype=np.float16)
+    weights = Weights("ones", ones.T if op.attribute("reverse", 0) else ones)
+    return linear(op.ane, op.x.move(axis, -1), weights).move(-1, axis)

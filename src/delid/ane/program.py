@@ -1,0 +1,216 @@
+"""A program for the Neural Engine, ready to run: one that delid compiled, or one from Apple's compiler."""
+
+import dataclasses
+import itertools
+import os
+import threading
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from delid.ane import timing
+from delid.ane.chips import Chip, load_chip
+from delid.ane.compiler.placement import Operator
+from delid.ane.compiler.plan import AneStage, CpuStage, Plan, Port, Shape, Value
+from delid.ane.compiler.storage import read_plan, write_plan
+from delid.ane.descriptor import Image, read_image, write_hwx
+from delid.ane.driver import Driver, Loaded, Trace
+from delid.ane.engine.probe import Probe, TaskTrace
+from delid.core.errors import DelidError, InputError
+from delid.core.files import write_atomically
+from delid.core.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from delid.ane.compiler.graph.runtime import Session
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Execution:
+    outputs: Arrays
+    tasks: Trace
+
+
+class Program:
+    """Made by `ane.compile` or `ane.load`. Threads may share one; their runs take turns."""
+
+    def __init__(self, image: Image, plan: Plan, chip: Chip | None = None) -> None:
+        self.image = image
+        self._plan = plan
+        self._chip = chip
+        self._sessions: dict[int, Session] = {}
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<Program of {self.image.task_count} tasks: {self.inputs} -> {self.outputs}>"
+
+    @cached_property
+    def chip(self) -> Chip:
+        return self._chip or load_chip(self._plan.chip)
+
+    @property
+    def inputs(self) -> dict[str, Shape]:
+        """Name to shape, without the states."""
+        return {value.name: value.shape or () for value in self._plan.inputs if value.name not in self._plan.states}
+
+    @property
+    def outputs(self) -> dict[str, Shape | None]:
+        """Name to shape, without the states. A shape is None if it depends on the data."""
+        hidden = self._plan.states.values()
+        return {value.name: value.shape for value in self._plan.outputs if value.name not in hidden}
+
+    @property
+    def operators(self) -> tuple[Operator, ...]:
+        """In the order in which they run, then the folded ones. A program from Apple's compiler has none."""
+        return self._plan.operators
+
+    @property
+    def handovers(self) -> int:
+        """How often one run passes between the ANE and the CPU."""
+        devices = [op.device for op in self.operators if op.tasks or op.device == "cpu"]
+        return sum(before != after for before, after in itertools.pairwise(devices))
+
+    @property
+    def ane_share(self) -> float:
+        """The part of the multiply-adds that runs on the ANE, or of the operators if there are no multiply-adds."""
+        running = [op for op in self.operators if op.device != "folded"]
+        weights = [op.macs for op in running] if any(op.macs for op in running) else [1] * len(running)
+        on_ane = sum(weight for op, weight in zip(running, weights, strict=True) if op.device == "ane")
+        return on_ane / sum(weights) if running else 1.0
+
+    def new_state(self) -> Arrays:
+        """Zeros for each state of the model, such as a KV cache, to pass to `run`."""
+        states = (value for value in self._plan.inputs if value.name in self._plan.states)
+        return {value.name: np.zeros(value.shape or (), value.dtype) for value in states}
+
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        state: MutableMapping[str, NDArray[Any]] | None = None,
+        progress: Progress = silent,
+    ) -> Arrays:
+        """Return the outputs by name.
+
+        `state` is updated in place. Without it, a state is taken from `inputs` if it is there, and is else zero.
+        """
+        return self.trace(inputs, state=state, progress=progress).outputs
+
+    def trace(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        *,
+        state: MutableMapping[str, NDArray[Any]] | None = None,
+        progress: Progress = silent,
+        probe: Probe | None = None,
+    ) -> Execution:
+        """Like `run`, and also give what each task did."""
+        if not isinstance(inputs, Mapping):
+            raise InputError(f"give the inputs as a dictionary with the keys {_names(self.inputs)}")
+        tensors = _checked(self._plan.inputs, {**self.new_state(), **inputs, **(state or {})})
+        tasks: list[TaskTrace] = []
+        with self._lock:
+            for index, stage in enumerate(self._plan.stages):
+                if isinstance(stage, CpuStage):
+                    tensors |= self._session(index, stage).run(tensors)
+                else:
+                    tasks += self._call(stage, tensors, probe, progress)
+        if state is not None:
+            state.update({name: tensors[result] for name, result in self._plan.states.items()})
+        return Execution({name: tensors[name] for name in self.outputs}, tuple(tasks))
+
+    def estimate(self) -> timing.Estimate:
+        """The time of one run on the chip. Operators on the CPU are named in it, and not timed."""
+        calls = [stage for stage in self._plan.stages if isinstance(stage, AneStage)]
+        written, read = (sum(p.bytes for call in calls for p in getattr(call, way)) for way in ("writes", "reads"))
+        return timing.estimate(
+            self.image,
+            self.chip,
+            labels=[op.name for op in self.operators for _ in op.tasks] or None,
+            calls=[call.tasks for call in calls],
+            host_bytes=(written, read),
+            cpu_operators=[op.name for op in self.operators if op.device == "cpu"],
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a .hwx file, CPU parts included. No program that delid compiled has ever run on a real ANE."""
+        if Path(path).suffix.lower() != ".hwx":
+            raise InputError(f"cannot save a program as {path}: end its name in .hwx")
+        image = self.image
+        if not image.attachment and self._plan != Plan.of_image(image):
+            image = dataclasses.replace(image, attachment=write_plan(self._plan))
+        write_atomically(path, write_hwx(image))
+
+    @cached_property
+    def _device(self) -> tuple[Driver, Loaded]:
+        driver = Driver()
+        return driver, driver.load(self.image)
+
+    def _session(self, index: int, stage: CpuStage) -> "Session":
+        from delid.ane.compiler.graph.runtime import Session
+
+        if index not in self._sessions:
+            self._sessions[index] = Session(stage.model, "the part of the model that runs on the CPU")
+        return self._sessions[index]
+
+    def _call(self, stage: AneStage, tensors: Arrays, probe: Probe | None, progress: Progress) -> Trace:
+        driver, loaded = self._device
+        for port in stage.writes:
+            if (shape := np.shape(tensors[port.name])) != port.shape:
+                raise InputError(f"{port.name!r} came out with shape {shape}, but the model declares {port.shape}")
+            with np.errstate(over="ignore", invalid="ignore"):
+                _view(loaded, port)[...] = tensors[port.name]
+        done = itertools.count(stage.tasks.start + 1)
+        trace = driver.run(loaded, stage.tasks, probe, lambda _: progress("running", next(done), self.image.task_count))
+        tensors |= {port.name: _view(loaded, port).astype(port.dtype, order="C") for port in stage.reads}
+        return trace
+
+
+def load_program(path: str | os.PathLike[str], chip: str | os.PathLike[str] | Chip | None = None) -> Program:
+    image = read_image(path)
+    try:
+        plan = read_plan(image) if image.attachment else Plan.of_image(image)
+    except DelidError as error:
+        raise type(error)(f"{path}: {error}") from None
+    return Program(image, plan, None if chip is None else load_chip(chip))
+
+
+def _view(loaded: Loaded, port: Port) -> NDArray[Any]:
+    return np.ndarray(port.shape, port.stored, loaded.buffer(port.bar), port.offset, port.strides)
+
+
+def _names(names: Mapping[str, Any]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _checked(expected: tuple[Value, ...], given: Mapping[str, ArrayLike]) -> Arrays:
+    values = {value.name: value for value in expected}
+    for name in given:
+        if name not in values:
+            raise InputError(f"the program has no input {name!r}; its inputs are {_names(values)}")
+    for name, value in values.items():
+        if name not in given:
+            raise InputError(f"the input {name!r}, of shape {value.shape}, is missing")
+    return {name: _converted(value, given[name]) for name, value in values.items()}
+
+
+def _converted(value: Value, given: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(given)
+        if array.dtype.kind in "cOSU" and np.dtype(value.dtype).kind not in "cO":
+            raise ValueError(f"it holds {array.dtype.name}")
+        with np.errstate(over="ignore", invalid="ignore"):
+            converted = array.astype(value.dtype, order="C")
+    except (ValueError, TypeError, RuntimeError) as problem:
+        raise InputError(f"the input {value.name!r} must be an array of {value.dtype}: {problem}") from None
+    if array.shape != value.shape:
+        raise InputError(f"the input {value.name!r} has shape {array.shape}, but the program takes {value.shape}")
+    if converted.dtype.kind in "biu" and not np.array_equal(converted, array):
+        raise InputError(f"the input {value.name!r} has values that {value.dtype} cannot hold")
+    return converted
