@@ -104,3 +104,4 @@ def _packets(words: tuple[int, ...], at: int) -> Iterator[Packet]:
 
 
 _EMPTY = Task((0,) * _HEADER_WORDS, tuple(Packet(address, (0,) * length) for address, length in _FULL_TASK))
+FULL_TASK_BYTES = _EMPTY.size

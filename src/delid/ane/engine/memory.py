@@ -81,6 +81,14 @@ class Memory:
             raise InputError(f"it takes a chained source of {shape}, but the task before passes on {passed}")
         return chained
 
+    def check_room(self, place: Place, shape: Shape) -> None:
+        """Fail ahead of a long computation whose result could not be stored."""
+        check_size(shape)
+        if isinstance(place, L2):
+            view_of(self._l2, place, shape)
+        elif isinstance(place, Dram) and place.interleave == 1:
+            view_of(self.buffer(place.bar), place, shape)
+
     def write(self, place: Place, tensor: Halves) -> None:
         shape = Shape(*tensor.shape)
         if place is CHAIN:

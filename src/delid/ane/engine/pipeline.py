@@ -27,7 +27,7 @@ from delid.core.errors import InputError
 def execute(task: Task, memory: Memory, probe: Probe) -> TaskTrace:
     operation = decode(task)
     check_size(operation.shape)
-    check_size(operation.out)
+    memory.check_room(operation.result, operation.out)
     weights, table = _load_kernel(operation, memory)
     sources = _load_sources(task, operation, memory)
     result, accumulator = _compute(operation, sources, weights, table, probe)
