@@ -10,7 +10,7 @@ _CORES_A_SIDE = 7
 
 
 def floor_plan(busy: Mapping[Resource, float]) -> str:
-    """L2 in the middle, seven cores on each side and two on top, control logic below (eiln.github.io/posts/ane.html)."""
+    """L2 in the middle, seven cores a side and two on top, control logic below (eiln.github.io/posts/ane.html)."""
     cores, middle = busy[Resource.CORES], _WIDTH - 2 * _SIDE
     parts = [
         _part(x, row * _ROW, _SIDE, _ROW, "core", cores) for x in (0, _WIDTH - _SIDE) for row in range(_CORES_A_SIDE)

@@ -1,0 +1,237 @@
+"""The report of `delid perf` on a model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from delid.ane.chips import Chip
+from delid.ane.chips.chip import FIGURES
+from delid.ane.timing import Estimate, OperatorTime, Resource
+from delid.ane.timing.language import PROMPT_CHUNK, TokenRate
+from delid.ane.timing.study import Study
+from delid.report.ane_floor_plan import floor_plan
+from delid.report.document import Block, Bullets, Column, Document, Figure, Heading, Paragraph, Table
+from delid.report.plots import Point, Roof, Span, roofline, timeline
+from delid.report.quantities import plain, quantity
+
+_MOST_ROWS = 20
+_LANES = (Resource.KERNEL_DMA, Resource.TILE_DMA, Resource.CORES, Resource.PLANAR)
+_BYTES_OF_A_MULTIPLY_ADD = 4
+"""Two fp16 operands, for two operations."""
+
+
+def document(name: str, study: Study, every_task: bool = False) -> Document:
+    estimate = study.detailed
+    blocks = [
+        *_token_rates(study),
+        *_call(study),
+        *_breakdown(estimate, every_task),
+        *figures(estimate),
+        *_what_if(study),
+        *_chip(estimate.chip),
+    ]
+    return Document(f"`{name}` on the {estimate.chip.title} Neural Engine", blocks)
+
+
+def data(study: Study) -> dict[str, Any]:
+    estimate, chip = study.detailed, study.detailed.chip
+    return {
+        "chip": {"name": chip.name, "title": chip.title, "stands_in": chip.stands_in, "figures": chip.figures()},
+        **_call_data(estimate),
+        "busy": estimate.busy(),
+        "cpu_operators": estimate.cpu_operators,
+        "operators": [{"name": operator.name, **_time_data(operator)} for operator in estimate.operators],
+        "tasks": [
+            {"index": index, "operator": task.operator, "slow_transfer": task.slow_transfer}
+            | {"steps": dict(task.work.traffic.steps), **_time_data(OperatorTime("", (task,)))}
+            for index, task in enumerate(estimate.tasks)
+        ],
+        "language_model": study.decoder and {"sizes": study.decoder, "rates": list(map(_rate_data, study.rates))},
+        "what_if": [{"change": name, "seconds": other.seconds} for name, other in study.alternatives.items()],
+        "target": study.target and {"per_second": study.target, "bandwidth_factor": study.target_factor},
+    }
+
+
+def roofs(chip: Chip) -> list[Roof]:
+    """The rated roof, and the lower ones that weights and activations meet."""
+    rated = [Roof("rated", chip.rated_compute.value, chip.dram.value)] if chip.rated_compute else []
+    paths = (("TileDMA", chip.tile_dma), ("KernelDMA", chip.kernel_dma))
+    names = (f"cores ({chip.compute.basis}) on {name} ({dma.basis})" for name, dma in paths)
+    return rated + [Roof(name, chip.compute.value, dma.value) for name, (_, dma) in zip(names, paths, strict=True)]
+
+
+def figures(estimate: Estimate) -> list[Block]:
+    if not estimate.tasks:
+        return []
+    points = [
+        Point(part.name, part.intensity, part.operations / part.seconds, part.seconds / estimate.device_seconds)
+        for part in estimate.operators
+    ]
+    return [
+        Figure(timeline(_LANES, list(_spans(estimate))), "When each part of the engine works."),
+        Figure(roofline(roofs(estimate.chip), points), "Each operator, sized by its share of the device's time."),
+        Figure(floor_plan(estimate.busy()), "The share of the device's time in which each part is busy."),
+    ]
+
+
+def _spans(estimate: Estimate) -> Iterator[Span]:
+    start = 0.0
+    for task in estimate.tasks:
+        begun = start + task.overhead_seconds
+        yield Span(Resource.KERNEL_DMA, begun, task.kernel_seconds, task.operator)
+        tile_start = begun if estimate.chip.dmas_overlap else begun + task.kernel_seconds
+        yield Span(Resource.TILE_DMA, tile_start, task.tile_seconds, task.operator)
+        start += task.seconds
+        yield Span(task.work.unit, start - task.compute_seconds, task.compute_seconds, task.operator)
+
+
+def _numbers(*titles: str) -> list[Column]:
+    return [Column(title, "number") for title in titles]
+
+
+def _token_rates(study: Study) -> Iterator[Block]:
+    if study.decoder is None:
+        return
+    yield Heading("Tokens a second")
+    yield Paragraph(
+        f"`{study.decoder.name}` has {study.decoder.layers} layers and {quantity(study.decoder.weights)} weights, "
+        f"the embedding apart. Prefill takes {PROMPT_CHUNK} tokens a call. The KV cache is fp16 and stays in DRAM."
+    )
+    titles = ("Weight bits", "Context", "Prefill", "Decode", "Weights a token", "KV cache a token")
+    rows = [
+        (
+            *(str(rate.bits), str(rate.context)),
+            *(plain(rate.prefill_tokens_per_second), plain(rate.decode_tokens_per_second)),
+            *(quantity(rate.weight_bytes, "B"), quantity(rate.cache_bytes, "B"), rate.decode.total.bound),
+        )
+        for rate in study.rates
+    ]
+    yield Table([*_numbers(*titles), Column("Decode is bound by")], rows)
+    if not study.detailed.chip.stands_in and any(rate.bits == 8 for rate in study.rates):
+        yield Paragraph("Core ML is reported to expand int8 weights to fp16 on the M1. Palettes do stream.", "note")
+
+
+def _call(study: Study) -> Iterator[Block]:
+    estimate, total = study.detailed, study.detailed.total
+    yield Heading("One call" if study.compiled else f"One token, {_setting(study.rates[0])}")
+    shares = ", ".join(f"{name} {time / total.seconds:.0%}" for name, time in total.seconds_bound_by.items())
+    copied = " in and ".join(quantity(size, "B") for size in estimate.host_bytes)
+    rows = [
+        ("device", estimate.device_seconds, f"{_count(len(estimate.tasks), 'task')}, bound by {shares or 'nothing'}"),
+        ("dispatch", estimate.dispatch_seconds, f"{_count(estimate.calls, 'call')} through the driver"),
+        ("host copies", estimate.host_seconds, f"{copied} out"),
+        ("total", estimate.seconds, "as the caller would time it"),
+    ]
+    columns = [Column("Part"), *_numbers("Time"), Column("What")]
+    yield Table(columns, [(part, quantity(seconds, "s"), what) for part, seconds, what in rows])
+    if estimate.tasks:
+        yield Paragraph(
+            f"{quantity(total.operations, 'OP')} on {quantity(total.dram_bytes, 'B')} of DRAM traffic is "
+            f"{plain(total.intensity)} operations a byte, at {quantity(total.operations / total.seconds, 'OP/s')}."
+        )
+    yield from _warnings(estimate)
+
+
+def _warnings(estimate: Estimate) -> Iterator[Block]:
+    if estimate.cpu_operators:
+        yield Paragraph(f"The time of what runs on the CPU is not counted: {_some(estimate.cpu_operators)}.", "warning")
+    struck = list(dict.fromkeys(task.operator for task in estimate.tasks if task.slow_transfer))
+    if struck and (fault := estimate.chip.kernel_dma_fault):
+        yield Paragraph(
+            f"Weights stream at {quantity(fault.bandwidth.value, 'B/s')} ({fault.bandwidth.basis}), not "
+            f"{quantity(estimate.chip.kernel_dma.value, 'B/s')}, where each core's share is a multiple of "
+            f"{fault.period / 2**20:g} MiB: {_some(struck)}. Split or pad those weights.",
+            "warning",
+        )
+
+
+def _breakdown(estimate: Estimate, every_task: bool) -> Iterator[Block]:
+    tasks = [OperatorTime(f"{index} {task.operator}", (task,)) for index, task in enumerate(estimate.tasks)]
+    tables = [("Operator", estimate.operators)] + [("Task", tuple(tasks))] * every_task
+    for kind, parts in tables if tasks else ():
+        yield Heading(f"{kind}s")
+        shown = parts
+        if len(parts) > _MOST_ROWS and not every_task:
+            shown = tuple(sorted(parts, key=lambda part: -part.seconds)[:_MOST_ROWS])
+            yield Paragraph(f"The slowest {_MOST_ROWS} of {len(parts)}. `--tasks` lists all, and each task.", "note")
+        titles = ("Tasks", "Operations", "KernelDMA", "TileDMA", "OP/B", "Time", "Share")
+        columns = [Column(kind, "code"), *_numbers(*titles), Column("Bound by")]
+        yield Table(columns, [_row(part, estimate.device_seconds) for part in shown])
+
+
+def _row(part: OperatorTime, whole: float) -> tuple[str, ...]:
+    work = (quantity(part.operations), quantity(part.kernel_bytes, "B"), quantity(part.tile_bytes, "B"))
+    time = (quantity(part.seconds, "s"), f"{part.seconds / whole:.0%}")
+    return part.name, str(len(part.tasks)), *work, plain(part.intensity), *time, part.bound
+
+
+def _what_if(study: Study) -> Iterator[Block]:
+    now, unit = study.repeated, "tokens/s" if study.rates else "calls/s"
+    if not now.tasks:
+        return
+    yield Heading("What if" + (f" (decoding, {_setting(study.rates[0])})" if study.rates else ""))
+    rows = [
+        (change, quantity(other.device_seconds, "s"), plain(1 / other.seconds), f"{now.seconds / other.seconds:.2f}×")
+        for change, other in {"nothing changes": now, **study.alternatives}.items()
+    ]
+    yield Table([Column("If"), *_numbers("Device time", unit, "Gain")], rows)
+    if study.target is None:
+        return
+    if (factor := study.target_factor) is None:
+        yield Paragraph(f"No bandwidth gives {study.target:g} {unit}: the rest of a call takes too long.", "warning")
+    else:
+        kernel, tile = (quantity(factor * dma.value, "B/s") for dma in (now.chip.kernel_dma, now.chip.tile_dma))
+        yield Paragraph(
+            f"{study.target:g} {unit} takes {plain(factor)} times the streaming bandwidth: "
+            f"KernelDMA at {kernel} and TileDMA at {tile}."
+        )
+
+
+def _chip(chip: Chip) -> Iterator[Block]:
+    yield Heading("The chip's figures")
+    rows = [
+        (FIGURES[name][0], quantity(figure.value, FIGURES[name][1], 4), figure.basis, figure.source)
+        for name, figure in chip.figures().items()
+    ]
+    yield Table([Column("Figure"), *_numbers("Value"), Column("Basis"), Column("Source")], rows)
+    notes = [
+        "Here the two DMAs overlap." if chip.dmas_overlap else "The times of the two DMAs add, as measured on an M1.",
+        "That computing overlaps the transfers is assumed. Host copies are those of a Python caller.",
+    ]
+    if chip.rated_compute:
+        peak = chip.rated_compute.value
+        notes.append(
+            f"The rated ridge is {plain(peak / chip.dram.value)} operations a byte. If no operand were reused, "
+            f"the rated peak would need {quantity(peak / 2 * _BYTES_OF_A_MULTIPLY_ADD, 'B/s')}."
+        )
+    if chip.weights_through_l2:
+        notes.append("Here weights go through L2, by TileDMA.")
+    if chip.stands_in:
+        notes.append(f"The M1's task format, KMem and L2 stand in for those of the {chip.title}.")
+    yield Bullets(notes)
+
+
+def _setting(rate: TokenRate) -> str:
+    return f"{rate.bits}-bit weights, context {rate.context}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _some(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(f"`{name}`" for name in names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def _call_data(estimate: Estimate) -> dict[str, Any]:
+    parts = ("seconds", "device_seconds", "dispatch_seconds", "host_seconds")
+    return _time_data(estimate.total) | {name: getattr(estimate, name) for name in parts}
+
+
+def _time_data(part: OperatorTime) -> dict[str, Any]:
+    names = ("operations", "kernel_bytes", "tile_bytes", "dram_bytes", "intensity", "seconds", "bound")
+    return {name: getattr(part, name) for name in names}
+
+
+def _rate_data(rate: TokenRate) -> dict[str, Any]:
+    names = ("context", "bits", "prefill_tokens_per_second", "decode_tokens_per_second", "weight_bytes", "cache_bytes")
+    return {name: getattr(rate, name) for name in names} | {"decode_bound": rate.decode.total.bound}
