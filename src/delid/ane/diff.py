@@ -104,7 +104,7 @@ def compare(before: Image, after: Image) -> Difference:
     changes, same = [], 0
     for first, second in _paired(old, new):
         if first is None or second is None:
-            changes.append(TaskChange(first and first.side, second and second.side))
+            changes.append(TaskChange(first.side if first else None, second.side if second else None))
         elif first.digest() == second.digest():
             same += 1
         else:

@@ -42,7 +42,11 @@ def _refill(image: Image) -> bytes | None:
 def _lay_out(image: Image) -> bytes:
     # Where the sections start depends on the size of the commands, which does not depend on where they start.
     start = round_up(len(_head(image, 0)), PAGE)
-    parts = [_head(image, start).ljust(start, b"\0"), _encoded_stream(image), bytes(-len(image.stream) % DRAM_LINE)]
+    parts = [
+        _head(image, start).ljust(start, b"\0"),
+        bytes(_encoded_stream(image)),
+        bytes(-len(image.stream) % DRAM_LINE),
+    ]
     parts += [image.kernel, bytes(-(round_up(len(image.stream), DRAM_LINE) + len(image.kernel)) % PAGE)]
     return b"".join([*parts, image.attachment])
 

@@ -84,13 +84,13 @@ def _side(operand: Matrices, products: Offsets | None, starts: Doubles | None = 
 
 def _multiply(rows: Side[Any], columns: Side[Any], reach: int, track_peak: bool) -> tuple[Doubles, float]:
     groups, products = len(rows.groups), len(rows.products)
-    height, width = mac_code.block_height(rows.count), mac_code.panel_width()
-    blocks, panels = -(-rows.count // height), -(-columns.count // width)
+    height, width = mac_code.block_height(rows.length), mac_code.panel_width()
+    blocks, panels = -(-rows.length // height), -(-columns.length // width)
     job = Job[Any](
         products=products,
         packed=np.empty((groups, blocks, products, 2 * height), np.float32),
         norms=np.empty((groups, blocks, -(-products // STRETCH)), np.float32),
-        sums=np.empty((groups, rows.count, panels * width)),
+        sums=np.empty((groups, rows.length, panels * width)),
         start_reach=reach,
         track_peak=track_peak,
     )
@@ -105,4 +105,4 @@ def _multiply(rows: Side[Any], columns: Side[Any], reach: int, track_peak: bool)
 
     in_shares(groups * blocks, height * products * _GATHER_COST, lambda *share: pack(arguments.ctypes.data, *share))
     in_shares(groups * panels, width * (products + 4) * (blocks * height + _GATHER_COST), multiply_share)
-    return job.sums[:, :, : columns.count], max(peaks)
+    return job.sums[:, :, : columns.length], max(peaks)

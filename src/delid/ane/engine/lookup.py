@@ -6,7 +6,7 @@ The rounding inside the real interpolator is not known. This one is exact, and r
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from delid.ane.descriptor.tables import KNOTS, Indexing, Symmetry, Table
 from delid.ane.engine.halves import EVERY_HALF, Doubles, Halves, narrow, remap, widen
@@ -45,8 +45,10 @@ def _within_limits(table: Table, x: Doubles) -> Doubles:
     knots = _read(table.knots)
 
     def interpolate(offset: Doubles, origin: int = 0) -> Doubles:
-        return np.interp(np.ldexp(offset, table.resolution) + origin, np.arange(KNOTS), knots)
+        return np.asarray(np.interp(np.ldexp(offset, table.resolution) + origin, np.arange(KNOTS), knots))
 
+    mantissa: Doubles
+    exponent: NDArray[np.int32]
     mantissa, exponent = np.frexp(x)
     match table.indexing:
         case Indexing.FRACTION:

@@ -37,8 +37,8 @@ class Side(NamedTuple, Generic[T]):
     indices: T
     products: T
     starts: T
-    """Groups × count doubles, which the sums start from."""
-    count: T
+    """Groups × length doubles, which the sums start from."""
+    length: T
 
 
 class Job(NamedTuple, Generic[T]):
@@ -71,7 +71,7 @@ def pack_rows(height: int) -> Routine:
 
     def write(f: Function, arguments: Value, first: Value, stop: Value) -> None:
         rows, _, job = _load_arguments(f, arguments)
-        blocks = (rows.count + (height - 1)) // height
+        blocks = (rows.length + (height - 1)) // height
         with f.range(first, stop) as item:
             reader = _Reader(f, rows, item // blocks, item % blocks * height, height)
             with _stretches(f, job, item) as (start, length, norm):
@@ -131,7 +131,7 @@ class _Reader:
         self.data = side.data.element(I16, _at(f, I64, side.groups, group))
         self.offsets, self.halves = f.scratch(I64, width), f.scratch(I16, STRETCH * width)
         with f.range(0, width) as lane:
-            offset = _at(f, I64, side.indices, (first + lane).minimum(side.count - 1))
+            offset = _at(f, I64, side.indices, (first + lane).minimum(side.length - 1))
             f.store(offset, self.offsets.element(I64, lane))
         self.squares = f.variable(f.const(F32.vector(width), 0))
 
@@ -182,8 +182,8 @@ class _Panels:
     def __init__(self, f: Function, arguments: Value, workspace: Value, height: int) -> None:
         self.f, self.height, self.width = f, height, panel_width()
         self.rows, self.columns, self.job = _load_arguments(f, arguments)
-        self.count = (self.columns.count + (self.width - 1)) // self.width
-        self.blocks = (self.rows.count + (height - 1)) // height
+        self.count = (self.columns.length + (self.width - 1)) // self.width
+        self.blocks = (self.rows.length + (height - 1)) // height
         self.totals = workspace
         # For each block, a bound on the magnitude of its totals.
         self.reaches = workspace.element(F64, self.blocks * (height * self.width))
@@ -208,10 +208,10 @@ class _Panels:
         f, rows, columns = self.f, self.rows, self.columns
         starts = f.scratch(F64, self.width)
         with f.range(0, self.width) as lane:
-            column = (first_column + lane).minimum(columns.count - 1)
-            f.store(_at(f, F64, columns.starts, group * columns.count + column), starts.element(F64, lane))
+            column = (first_column + lane).minimum(columns.length - 1)
+            f.store(_at(f, F64, columns.starts, group * columns.length + column), starts.element(F64, lane))
         with f.range(0, self.blocks * self.height) as row:
-            start = _at(f, F64, rows.starts, group * rows.count + row.minimum(rows.count - 1))
+            start = _at(f, F64, rows.starts, group * rows.length + row.minimum(rows.length - 1))
             f.store(f.load(F64.vector(self.width), starts) + start, self.totals.element(F64, row * self.width))
         with f.range(0, self.blocks) as block:
             f.store(self.job.start_reach.cast("sitofp", F64), self.reaches.element(F64, block))
@@ -277,10 +277,10 @@ class _Panels:
 
     def _finish(self, group: Value, first_column: Value) -> None:
         f = self.f
-        with f.range(0, self.rows.count) as row:
+        with f.range(0, self.rows.length) as row:
             total = _at(f, F64.vector(self.width), self.totals, row * self.width)
             value = (f.math("fabs", total) < _LIMIT).select(total * STEP, total * float("inf"))
-            at = (group * self.rows.count + row) * (self.count * self.width) + first_column
+            at = (group * self.rows.length + row) * (self.count * self.width) + first_column
             f.store(value, self.job.sums.element(F64, at))
 
 
