@@ -14,6 +14,8 @@ Building a function only writes LLVM's text. `native` compiles it, or finds it i
 from delid.jit.function import Function, Routine, Variable, routine
 from delid.jit.host import host_has, vector_bits
 from delid.jit.linker import addresses_of, native
+from delid.jit.outlining import outlined
+from delid.jit.records import Record
 from delid.jit.threads import run_on_threads, thread_count
 from delid.jit.types import F16, F32, F64, I1, I8, I16, I32, I64, PTR, VOID, Type
 from delid.jit.values import Operand, Value
@@ -31,6 +33,7 @@ __all__ = [
     "VOID",
     "Function",
     "Operand",
+    "Record",
     "Routine",
     "Type",
     "Value",
@@ -38,6 +41,7 @@ __all__ = [
     "addresses_of",
     "host_has",
     "native",
+    "outlined",
     "routine",
     "run_on_threads",
     "thread_count",

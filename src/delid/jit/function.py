@@ -84,15 +84,13 @@ class Function:
         self.declarations: dict[str, str] = {}
         self.callees: dict[str, Routine] = {}
         self.tables: dict[str, NDArray[Any]] = {}
-        self.strict_floats = False
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
 
     def finish(self, result: Type, arguments: list[Value], returned: Value | None) -> None:
         self.statement("unreachable" if returned is None and result is not VOID else f"ret {_returned(returned)}")
-        attributes = "nounwind strictfp" if self.strict_floats else "nounwind"
-        header = f"define {result.text} {self.SELF}({', '.join(map(str, arguments))}) {attributes} {{"
+        header = f"define {result.text} {self.SELF}({', '.join(map(str, arguments))}) nounwind {{"
         self.text = "\n".join([header, *self._slots, *self._lines, "}"])
         self._lines = []
 

@@ -1,0 +1,193 @@
+"""Float arithmetic and conversions with the GPU's rounding, flushing and NaNs.
+
+Functions here return an F32 NaN with any payload. `canonical` mends that where the bits are looked at.
+"""
+
+from collections.abc import Callable
+
+from delid.jit import F32, F64, I32, I64, VOID, Type, Value, outlined
+from delid.jit.types import integer
+from delid.sass.emulator.formats import FORMATS, bits_of, flush, narrow, native_type, widen
+from delid.sass.ir.primitives import Comparison, FloatMode, Op, Rounding, Ty
+
+_HOST_ROUNDING = {Rounding.ZERO: 0, Rounding.NEAREST: 1, Rounding.UP: 2, Rounding.DOWN: 3}
+_TO_WHOLE = {
+    Rounding.NEAREST: "roundeven",
+    Rounding.ZERO: "trunc",
+    Rounding.UP: "ceil",
+    Rounding.DOWN: "floor",
+    Rounding.AWAY: "round",
+}
+_QUIET_BIT = 1 << 51
+_INVALID_F64 = 0xFFF8 << 48
+
+
+def canonical(value: Value) -> Value:
+    return value.is_nan().select(FORMATS[Ty.F32].nan, value.bitcast(I32)).bitcast(F32)
+
+
+def arithmetic(op: Op, type: Ty, mode: FloatMode, *operands: Value) -> Value:
+    """FADD, FMUL or FMA."""
+    values = operands[0].function.unify(*operands)
+    if type not in (Ty.F32, Ty.F64):
+        return outlined(_half_arithmetic, (op, type, mode), values[0].type, *values)
+    if mode.ftz:
+        values = [flush(value, type) for value in values]
+    if mode.scale:
+        exact = values[0].cast("fpext", F64) * values[1].cast("fpext", F64) * 2.0**mode.scale
+        result = _rounded(mode.rounding, _convert, ("fptrunc", F32), F32, exact)
+    else:
+        result = _rounded(mode.rounding, _compute, (op,), values[0].type.scalar, *values)
+    return _finish(_pass_nan(result, values) if type is Ty.F64 else result, type, mode)
+
+
+def _compute(op: Op, *values: Value) -> Value:
+    if op is Op.FMA:
+        return values[0].function.math("fma", *values)
+    return values[0] + values[1] if op is Op.FADD else values[0] * values[1]
+
+
+def _convert(opcode: str, type: Type, value: Value) -> Value:
+    result = value.cast(opcode, type)
+    # Hosts without an unsigned conversion subtract constants, which gives -0 when rounding down.
+    return abs(result) if opcode == "uitofp" else result
+
+
+def _rounded(
+    rounding: Rounding, write: Callable[..., Value], settings: tuple[Op] | tuple[str, Type], type: Type, *values: Value
+) -> Value:
+    """LLVM assumes rounding to nearest, so the work goes in a function of its own, called in another mode."""
+    if rounding is Rounding.NEAREST:
+        return write(*settings, *values)
+    return outlined(_in_mode, (rounding, write, settings, type), type.vector(values[0].type.lanes), *values)
+
+
+def _in_mode(
+    rounding: Rounding, write: Callable[..., Value], settings: tuple[Op] | tuple[str, Type], type: Type, *values: Value
+) -> Value:
+    f = values[0].function
+    f.intrinsic("set.rounding", VOID, f.const(I32, _HOST_ROUNDING[rounding]))
+    result = outlined(write, settings, type.vector(values[0].type.lanes), *values)
+    f.intrinsic("set.rounding", VOID, f.const(I32, _HOST_ROUNDING[Rounding.NEAREST]))
+    return result
+
+
+def _pass_nan(result: Value, operands: list[Value]) -> Value:
+    f = result.function
+    fixed = result.is_nan() if not result.type.lanes else result.is_nan().any()
+    return f.choose(fixed, lambda: outlined(_choose_nan, (), result.type, result, *operands), lambda: result, False)
+
+
+def _choose_nan(result: Value, *operands: Value) -> Value:
+    bits = result.is_nan().select(_INVALID_F64, bits_of(result))
+    for operand in operands[:1] + operands[:0:-1]:
+        bits = operand.is_nan().select(bits_of(operand) | _QUIET_BIT, bits)
+    return bits.bitcast(F64)
+
+
+def _half_arithmetic(op: Op, type: Ty, mode: FloatMode, *operands: Value) -> Value:
+    values = [widen(flush(operand, type) if mode.ftz else operand, type) for operand in operands]
+    if type is Ty.BF16:
+        # Its products can leave binary32's range.
+        values = [value.cast("fpext", F64) for value in values]
+    result = _odd_sum(values[0] * values[1], values[2]) if op is Op.FMA else _compute(op, *values)
+    return _finish(narrow(result, type, mode.rounding), type, mode)
+
+
+def _odd_sum(a: Value, b: Value) -> Value:
+    """The sum rounded to odd, which can be rounded again to a narrower format with no double rounding."""
+    total = a + b
+    part_of_b = total - a
+    error = (a - (total - part_of_b)) + (b - part_of_b)
+    bits = bits_of(total)
+    towards_zero = bits + (bits ^ bits_of(error)).ashr(bits.type.bits - 1)
+    return error.compare("one", 0).select(towards_zero | 1, bits).bitcast(total.type.scalar)
+
+
+def _finish(value: Value, type: Ty, mode: FloatMode) -> Value:
+    if mode.ftz:
+        value = flush(value, type)
+    if not (mode.saturate or mode.relu or mode.finite):
+        return value
+    format, bits = FORMATS[type], bits_of(value)
+    unused = type.bits - format.sign.bit_length()
+    magnitude = bits & format.nan << unused
+    is_nan = magnitude > format.infinity << unused if format.has_infinity else magnitude.eq(format.nan)
+    if mode.saturate:
+        bits = is_nan.select(0, bits.maximum(0).minimum(format.one << unused))
+    if mode.relu:
+        bits = is_nan.select(bits, bits.maximum(0))
+    if mode.finite and format.has_infinity:
+        bits = magnitude.eq(format.infinity << unused).select(bits - (1 << unused), bits)
+    return bits.bitcast(value.type.scalar)
+
+
+def extreme(op: Op, type: Ty, nan_wins: bool, first: Value, second: Value) -> Value:
+    """FMIN or FMAX."""
+    first, second = first.function.unify(first, second)
+    a, b = bits_of(first), bits_of(second)
+    wide_a, wide_b = widen(first, type), widen(second, type)
+    a_is_nan, b_is_nan = wide_a.is_nan(), wide_b.is_nan()
+    of_equals = a | b if op is Op.FMIN else a & b
+    a_wins = wide_a < wide_b if op is Op.FMIN else wide_a > wide_b
+    result = wide_a.eq(wide_b).select(of_equals, (a_wins | b_is_nan).select(a, b))
+    nan = b | _QUIET_BIT if type is Ty.F64 else FORMATS[type].nan
+    return (a_is_nan | b_is_nan if nan_wins else a_is_nan & b_is_nan).select(nan, result).bitcast(first.type.scalar)
+
+
+def compare(type: Ty, comparison: Comparison, *operands: Value) -> Value:
+    a, b = (widen(flush(operand, type) if comparison.ftz else operand, type) for operand in operands)
+    ordinary = ("u" if comparison.unordered else "o") + comparison.relation
+    return a.compare({"nan": "uno", "num": "ord"}.get(comparison.relation, ordinary), b)
+
+
+def _whole(type: Ty, mode: FloatMode, value: Value) -> Value:
+    return value.function.math(_TO_WHOLE[mode.rounding], widen(flush(value, type) if mode.ftz else value, type))
+
+
+def round_to_whole(type: Ty, mode: FloatMode, value: Value) -> Value:
+    whole = _whole(type, mode, value)
+    if type is Ty.F64:
+        whole = _choose_nan(whole, value)
+    return _finish(whole if value.type.is_float else narrow(whole, type, Rounding.NEAREST), type, mode)
+
+
+def float_to_float(source: Ty, target: Ty, mode: FloatMode, value: Value) -> Value:
+    host = native_type(target)
+    if not host.is_float:
+        return outlined(_to_narrow_float, (source, target, mode), host.vector(value.type.lanes), value)
+    wide = widen(flush(value, source) if mode.ftz and source is not Ty.F64 else value, source)
+    if wide.type.bits > host.bits:
+        result = _rounded(mode.rounding, _convert, ("fptrunc", F32), F32, wide)
+    else:
+        result = wide.cast("fpext", host)
+    return _finish(result, target, mode)
+
+
+def _to_narrow_float(source: Ty, target: Ty, mode: FloatMode, value: Value) -> Value:
+    wide = widen(flush(value, source) if mode.ftz else value, source)
+    if mode.finite and not FORMATS[target].has_infinity:
+        largest = widen(value.function.const(native_type(target), FORMATS[target].nan - 1), target)
+        largest = largest.cast("fpext", wide.type.scalar)
+        wide = wide.is_nan().select(wide, wide.minimum(largest).maximum(-largest))
+    return _finish(narrow(wide, target, mode.rounding), target, mode)
+
+
+def float_to_int(source: Ty, target: Ty, signed: bool, mode: FloatMode, value: Value) -> Value:
+    whole, bits = _whole(source, mode, value), target.bits
+    lowest, beyond = (-(1 << bits - 1), 1 << bits - 1) if signed else (0, 1 << bits)
+    in_range = (whole >= lowest) & (whole < beyond)
+    converted = in_range.select(whole, 0).cast("fptosi" if signed else "fptoui", integer(bits))
+    clamped = (whole >= beyond).select(beyond - 1, (whole < lowest).select(lowest, converted))
+    return whole.is_nan().select(1 << bits - 1, clamped) if 64 in (bits, source.bits) else clamped
+
+
+def int_to_float(target: Ty, signed: bool, mode: FloatMode, value: Value) -> Value:
+    opcode, host = "sitofp" if signed else "uitofp", native_type(target)
+    if host.is_float:
+        return _finish(_rounded(mode.rounding, _convert, (opcode, host), host, value), target, mode)
+    if value.type.scalar is I64:
+        # Fold the low bits of a huge number into one, so that binary64 holds all that matters.
+        huge = (abs(value) if signed else value).above(1 << 52)
+        value = (huge & (value & 0xFFF).ne(0)).select(value & ~0xFFF | 0x800, value)
+    return float_to_float(Ty.F64, target, mode, value.cast(opcode, F64))

@@ -1,0 +1,188 @@
+"""From an instruction's expression graph to vector code."""
+
+from collections.abc import Callable
+from typing import Any
+
+from delid.core.errors import UnsupportedError
+from delid.jit import I32, I64, Function, Value
+from delid.jit.types import integer
+from delid.sass.emulator import access, atomics, barriers, collectives, constants, floats, pure
+from delid.sass.emulator.access import Kind, Request
+from delid.sass.emulator.formats import bits_of, native_type
+from delid.sass.emulator.observers import Probes
+from delid.sass.emulator.registers import Registers
+from delid.sass.emulator.specials import special
+from delid.sass.emulator.state import CODE_WINDOW, LANES, WINDOW_BITS, first_lane, mask_of, records
+from delid.sass.ir.graph import TRUE, Node, Semantics
+from delid.sass.ir.primitives import Access, Op, Space, Ty
+
+_MAKES_NAN = frozenset({Op.FADD, Op.FMUL, Op.FMA, Op.ROUND, Op.FLOAT_TO_FLOAT})
+_IGNORES_PAYLOAD = frozenset({Op.FADD, Op.FMUL, Op.FMA, Op.ROUND, Op.COMPARE, Op.FLOAT_TO_INT, Op.FMIN, Op.FMAX})
+_KEEPS_NAN = frozenset({Op.BITCAST, Op.FNEG, Op.FABS, Op.FLUSH})
+
+
+class Lowering:
+    """Evaluates the nodes of one instruction after another, for the lanes in `mask`."""
+
+    def __init__(self, f: Function, state: Value, banks: constants.Banks, probes: Probes) -> None:
+        self.f, self.state, self.banks, self.probes = f, state, banks, probes
+        self.warp, self.block = records(state)
+        self.registers = Registers(self.warp)
+        self.mask = self.site = f.const(I32, 0)
+        self.index = 0
+        self._values: dict[Node, Any] = {}
+        # Most F32 results only feed more arithmetic. That reads them as the host made them,
+        # and LLVM drops the unused work of making their NaNs canonical.
+        self._with_any_nan: dict[str, Value] = {}
+        self._halves: dict[str, tuple[Value, Value]] = {}
+
+    def begin(self, site: int, semantics: Semantics, group: Value) -> None:
+        self._values = {}
+        self.index, self.site = site, self.f.const(I32, site)
+        self.mask = group if semantics.guard is TRUE else group & mask_of(self.value(semantics.guard))
+
+    def write_results(self, semantics: Semantics) -> None:
+        results = []
+        for register, node in semantics.writes:
+            value = self.value(node)
+            if register.is_uniform:
+                value = first_lane(value, self.mask)
+            if semantics.guard is not TRUE:
+                guard = self.mask.ne(0) if register.is_uniform else self.value(semantics.guard)
+                value = guard.select(value, self.registers.read(register))
+            results.append((register, value))
+        self.probes.results(self, semantics, [value for _, value in results])
+        for register, value in results:
+            self.registers.write(register, value)
+
+    def value(self, node: Node) -> Value:
+        """A scalar if it is the same in all lanes."""
+        result: Value = self._evaluate(node)
+        return result
+
+    def value_with_any_nan(self, node: Node) -> Value:
+        value = self.value(node)
+        return self._with_any_nan.get(value.name, value)
+
+    def vector(self, node: Node) -> Value:
+        return self.value(node).splat(LANES)
+
+    def words(self, node: Node) -> list[Value]:
+        result: list[Value] = self._evaluate(node)
+        return result
+
+    def special(self, name: str) -> Value:
+        return special(name, self.warp, self.block)
+
+    def _evaluate(self, node: Node) -> Any:
+        if node not in self._values:
+            self._values[node] = self._pure(node) if node.op in pure.RULES else _RULES[node.op](self, node)
+        return self._values[node]
+
+    def _pure(self, node: Node) -> Value:
+        arguments = list(map(self.value_with_any_nan if node.op in _IGNORES_PAYLOAD else self.value, node.args))
+        rule = pure.RULES[node.op]
+        result = rule(node, *arguments)
+        if node.op in _MAKES_NAN and node.type is Ty.F32:
+            exact = floats.canonical(result)
+            self._with_any_nan[exact.name] = result
+            return exact
+        if node.op in _KEEPS_NAN and arguments[0].name in self._with_any_nan:
+            self._with_any_nan[result.name] = rule(node, self._with_any_nan[arguments[0].name])
+        elif node.op is Op.PACK:
+            self._halves[result.name] = arguments[0], arguments[1]
+        return result
+
+    def request(self, where: Access, address: Node, writes: bool) -> tuple[Kind, Request]:
+        kind, value = Kind(where.space, where.size, writes), self.value(address)
+        if not kind.is_wide:
+            return kind, access.request_32(self.state, self.site, self.mask, value + where.offset)
+        low, high = self._halves.get(value.name) or (value.trunc(I32), (value >> 32).trunc(I32))
+        offset = self.f.const(I32, where.offset)
+        return kind, Request(self.state, self.site, self.mask, offset, low.splat(LANES), high.splat(LANES))
+
+
+def _constant(warp: Lowering, node: Node) -> Value:
+    return warp.f.const(integer(node.type.bits), node.attr).bitcast(native_type(node.type))
+
+
+def _load(warp: Lowering, node: Node) -> list[Value]:
+    if node.attr.space is Space.CONSTANT:
+        return constants.load(warp, node)
+    kind, request = warp.request(node.attr, node.args[0], writes=False)
+    warp.probes.load(warp.index, kind, request, node.attr.strong)
+    return access.load(kind, request)
+
+
+def _store(warp: Lowering, node: Node) -> None:
+    kind, request = warp.request(node.attr, node.args[0], writes=True)
+    words = [bits_of(warp.value(word)).zext(I32) for word in node.args[1:]]
+    warp.probes.store(kind, request, node.attr.strong, words)
+    access.store(kind, request, words)
+
+
+def _atomic(warp: Lowering, node: Node) -> Value:
+    where, operation = node.attr
+    kind, request = warp.request(where, node.args[0], writes=True)
+    warp.probes.atomic(kind, request, operation)
+    found = atomics.atomic(kind, operation, request, [warp.value(operand) for operand in node.args[1:]])
+    return found.bitcast(native_type(node.args[-1].type))
+
+
+def _async_copy(warp: Lowering, node: Node) -> None:
+    target = warp.request(node.attr[0], node.args[0], writes=True)
+    source_kind, source = warp.request(node.attr[1], node.args[1], writes=False)
+    wanted = warp.value(node.args[2])
+    reading = source._replace(mask=source.mask & mask_of(wanted.ne(0)))
+    warp.probes.load(warp.index, source_kind, reading, strong=False)
+    words = access.load_leading_bytes(source_kind, reading, wanted)
+    warp.probes.store(*target, strong=False, words=words)
+    access.store(*target, words)
+
+
+def _fence(warp: Lowering, node: Node) -> None:
+    if node.attr != "cta":
+        warp.f.statement("fence seq_cst")
+
+
+def _shuffle(warp: Lowering, node: Node) -> Value:
+    lane, control = (each.attr if each.op is Op.CONST else warp.value(each) for each in node.args[1:])
+    return collectives.shuffle(node.attr, warp.mask, warp.value(node.args[0]), lane, control)
+
+
+def _matrix(warp: Lowering, node: Node) -> list[Value]:
+    from delid.sass.emulator.tensor import lower_matrix
+
+    return lower_matrix(warp, node)
+
+
+def _refuse(_: Lowering, node: Node) -> None:
+    raise UnsupportedError(f"{node.attr} can be explained, but not run")
+
+
+_RULES: dict[Op, Callable[[Lowering, Node], Any]] = {
+    Op.CONST: _constant,
+    Op.REGISTER: lambda warp, node: warp.registers.read(node.attr),
+    Op.SPECIAL: lambda warp, node: warp.special(node.attr),
+    Op.SYMBOL: lambda warp, node: warp.f.load(
+        I64, warp.block.symbols.element(I64, warp.banks.symbols.index(node.attr))
+    ),
+    Op.CODE_ADDRESS: lambda warp, _: warp.f.const(I64, CODE_WINDOW << WINDOW_BITS),
+    Op.ITEM: lambda warp, node: warp.words(node.args[0])[node.attr],
+    Op.BALLOT: lambda warp, node: warp.mask & mask_of(warp.value(node.args[0])),
+    Op.SHUFFLE: _shuffle,
+    Op.SHUFFLE_IN_RANGE: lambda warp, node: collectives.shuffle_source(node.attr, *map(warp.value, node.args))[1],
+    Op.MATCH: lambda warp, node: collectives.match(warp.mask, warp.value(node.args[0])),
+    Op.REDUCE: lambda warp, node: collectives.reduce(node.attr, warp.mask, warp.value(node.args[0])),
+    Op.MATRIX: _matrix,
+    Op.LOAD: _load,
+    Op.STORE: _store,
+    Op.ATOMIC: _atomic,
+    Op.ASYNC_COPY: _async_copy,
+    # A copy is done when it is issued, so there is nothing to wait for.
+    Op.ASYNC_COMMIT: lambda *_: None,
+    Op.ASYNC_WAIT: lambda *_: None,
+    Op.FENCE: _fence,
+    Op.BARRIER_RESULT: lambda warp, _: barriers.reduction_result(warp.warp),
+    Op.UNMODELLED: _refuse,
+}

@@ -1,0 +1,65 @@
+"""A region's view of the warp's registers: values are kept in LLVM's hands, and written back only where needed."""
+
+from delid.core.errors import UnsupportedError
+from delid.jit import I1, I32, Record, Value
+from delid.sass.emulator import state as layout
+from delid.sass.emulator.formats import bits_of
+from delid.sass.emulator.plan import bit_of
+from delid.sass.emulator.state import LANES, REGISTER_BYTES, WORDS, lanes_of, mask_of
+from delid.sass.instruction import Register
+
+_FIELDS = {"P": "predicates", "UP": "uniform_predicates", "UR": "uniform_registers"}
+_COUNTS = {"R": 255, "B": layout.CONVERGENCE_BARRIERS, "P": 8, "UP": 8, "UR": 256}
+
+
+class Registers:
+    """A value is a scalar where it is known to be the same in all lanes. Its idle lanes hold anything."""
+
+    def __init__(self, warp: Record) -> None:
+        self._warp, self._f = warp, warp.address.function
+        self._values: dict[Register, Value] = {}
+        self._unsaved: dict[Register, None] = {}
+
+    def _place(self, register: Register) -> Value:
+        number = register.number or 0
+        if number >= _COUNTS.get(register.file, 0):
+            raise UnsupportedError(f"there is no register {register}")
+        if register.file in _FIELDS:
+            return self._warp.address + (getattr(layout.Warp, _FIELDS[register.file]).offset + 4 * number)
+        first = layout.REGISTERS_OFFSET if register.file == "R" else layout.CONVERGENCE_OFFSET
+        return self._warp.address + (first + number * REGISTER_BYTES)
+
+    def read(self, register: Register) -> Value:
+        if register not in self._values:
+            stored = self._f.load(I32 if register.file in _FIELDS else WORDS, self._place(register))
+            if register.is_predicate:
+                stored = stored.ne(0) if register.is_uniform else lanes_of(stored)
+            self._values[register] = stored
+        return self._values[register]
+
+    def write(self, register: Register, value: Value) -> None:
+        if (register.number or 0) >= _COUNTS.get(register.file, 0):
+            raise UnsupportedError(f"there is no register {register}")
+        self._values[register] = value
+        self._unsaved[register] = None
+
+    def clear(self, register: Register) -> None:
+        self.write(register, self._f.const(I1 if register.is_predicate else I32, 0))
+
+    def save(self, live: int, mask: Value | None) -> None:
+        """Write back the uniform registers and the `live` ones, in these lanes; with no mask, in all."""
+        lanes = None if mask is None else lanes_of(mask)
+        for register in [each for each in self._unsaved if each.is_uniform or bit_of(each) & live]:
+            del self._unsaved[register]
+            place, value = self._place(register), self._values[register]
+            value = mask_of(value) if register.is_predicate else bits_of(value)
+            if register.file == "P" and mask is not None:
+                value = value & mask | self._f.load(I32, place) & ~mask
+            elif register.file not in _FIELDS:
+                value = value.splat(LANES) if lanes is None else lanes.select(value, self._f.load(WORDS, place))
+            self._f.store(value, place)
+
+    def forget(self) -> None:
+        """For when other lanes join. Call `save` first."""
+        self._values.clear()
+        self._unsaved.clear()
