@@ -45,7 +45,7 @@ _FUNCTION = re.compile(
 )
 _SECTION = re.compile(r'\.section\s++"?([^\s,"]++)', _FLAGS)
 _REGISTER_COUNT = re.compile(r'\.sectioninfo\s++@"SHI_REGISTERS=(\d{1,3})', _FLAGS)
-_LABEL = re.compile(r"([\w.$]++):(?!:)\s*+(.*)|((?:void )?[\w:]++(?:<.*>)?\(.*\)):$")
+_LABEL = re.compile(r"([\w.$]++):(?!:|[\d-]:)\s*+(.*)|((?:void )?[\w:]++(?:<.*>)?\(.*\)):$")
 _ASSEMBLER_TAGS = {"<regs>": "TuringAs", "<params>": "TuringAs", "<register_mapping>": "maxas"}
 
 

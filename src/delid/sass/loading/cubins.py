@@ -26,9 +26,12 @@ _CALL_THROUGH_REGISTER = re.compile(r"CALL\S* (?:!?U?P\w, )?U?R\d")
 
 
 class CubinUnit:
-    def __init__(self, cubin: Cubin, sources: Mapping[str, str], folder: Path | None = None) -> None:
+    def __init__(
+        self, cubin: Cubin, sources: Mapping[str, str], folder: Path | None = None, notes: Sequence[str] = ()
+    ) -> None:
         """`sources` are what it was compiled from, where known. Others are looked for on disk, also in `folder`."""
         self._cubin, self._sources, self._folder = cubin, sources, folder
+        self._notes = tuple(notes)
         self._functions: dict[str, Function] = {}
 
     @property
@@ -89,6 +92,7 @@ class CubinUnit:
             required_block=attributes.required_block,
             cluster=attributes.cluster,
             source_files=sources,
+            inferred=self._notes,
         )
 
     def _reachable(self, kernel: str) -> list[str]:

@@ -15,6 +15,8 @@ from delid.sass.binary.cubin import Cubin
 from delid.sass.listing.decoding import decode_text
 from delid.sass.loading.cubins import CubinUnit
 from delid.sass.loading.unit import Unit
+from delid.sass.source.compiler import DEFAULT_ARCH, CudaProgram
+from delid.sass.source.kernels import declared_templates
 from delid.sass.toolchain import binutils, locate
 
 MAX_TEXT_BYTES = 512 * 2**20
@@ -158,19 +160,14 @@ def _assemble(request: _Request, text: str) -> bytes:
 
 
 def _source(request: _Request, text: str) -> Contents:
-    from delid.sass.source.compiler import DEFAULT_ARCH, CudaProgram
-    from delid.sass.source.kernels import declared_kernels
-
     path = request.path or Path("stdin.cu")
-    program = CudaProgram(text, path.absolute(), _compilable(request.arch or DEFAULT_ARCH), request.options)
+    program = CudaProgram(text, path, _compilable(request.arch or DEFAULT_ARCH), request.options)
 
-    def instantiate(name: str) -> tuple[Unit, str]:
-        built = program.build(name)
-        return CubinUnit(Cubin(built.cubin), program.sources), built.symbols[name]
+    def build(instance: str | None) -> tuple[Unit, str]:
+        built = program.build(instance)
+        return CubinUnit(Cubin(built.cubin), program.sources, notes=built.notes), built.symbol or ""
 
-    declared = [item for source in program.sources.values() for item in declared_kernels(source).items()]
-    templates = [name for name, overloads in declared if any(overload.is_template for overload in overloads)]
-    return Contents(request.name, [CubinUnit(Cubin(program.build().cubin), program.sources)], templates, instantiate)
+    return Contents(request.name, [build(None)[0]], list(declared_templates(program.sources.values())), build)
 
 
 def _compilable(arch: str) -> str:

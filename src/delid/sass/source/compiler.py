@@ -1,31 +1,68 @@
-from dataclasses import dataclass
+"""A CUDA program, compiled once for each content and set of options."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from delid.core.cache import cached
 from delid.core.errors import InputError
+from delid.sass.source.includes import source_tree
 from delid.sass.toolchain import locate
 
 DEFAULT_ARCH = "sm_86"
 
+_JOINED = {"-I": "-I", "--include-path": "-I", "-isystem": "-I", "-D": "-D", "--define-macro": "-D", "-U": "-U"}
+_TAKES_VALUE = {"-Xptxas", "--ptxas-options", "-Xcompiler", "-std", "--std", "-maxrregcount", "-include", "-arch"}
+_FOR_NVCC_ONLY = re.compile(r"-O[0-3]|-g|-c|-cubin|--?(?:expt-|extended-lambda|Xcompiler|lineinfo).*")
 
-@dataclass
-class Built:
+
+class Built(NamedTuple):
     cubin: bytes
-    symbols: dict
+    symbol: str | None
+    """Of the template instance that was asked for."""
+    notes: list[str]
 
 
 class CudaProgram:
-    def __init__(self, text, path, arch, options):
-        self.sources = {str(path): text}
-        self._path, self._text = path, text
-        self._options = [f"-arch={arch}", "-lineinfo", *options, *(f"-I{f}" for f in locate.include_folders())]
+    def __init__(self, text: str, path: Path, arch: str, options: Sequence[str]) -> None:
+        own = list(_normalised(options))
+        folders = [Path(option[2:]) for option in own if option.startswith("-I")]
+        self._tree = source_tree(text, path, folders)
+        self._is_cacheable = self._tree.is_complete and not any(re.match("--?(pre-)?include=", item) for item in own)
+        self._options = [f"-arch={arch}", "-lineinfo", *own, *(f"-I{folder}" for folder in locate.include_folders())]
+        self.sources = self._tree.texts
 
-    def build(self, instance=None):
-        def produce():
-            from delid.sass.toolchain.nvrtc import compile_cuda
+    def build(self, instance: str | None = None) -> Built:
+        contents = [part for file in self.sources.items() for part in file]
+        key = [locate.identity(locate.library("nvrtc")), *self._options, *contents, instance or ""]
+        stored = cached("cuda", key, lambda: self._compile(instance)) if self._is_cacheable else self._compile(instance)
+        header, _, cubin = stored.partition(b"\n")
+        return Built(cubin, *json.loads(header))
 
-            done = compile_cuda(self._text, str(self._path), self._options, {}, [])
-            if done.cubin is None:
-                raise InputError(done.log)
-            return done.cubin
+    def _compile(self, instance: str | None) -> bytes:
+        from delid.sass.source.device_build import DeviceBuild
+        from delid.sass.source.shims import unfamiliar
 
-        return Built(cached("nvrtc0", [str(self._path), self._text, *self._options], produce), {})
+        result = DeviceBuild(self._tree, self._options, instance).run()
+        if not result.cubin:
+            raise InputError(f"the options {' '.join(self._options)} leave no machine code")
+        notes = [f"<{name}> was not found, and is taken to be for the host." for name in unfamiliar(self._tree.foreign)]
+        return json.dumps([result.symbols.get(instance or ""), notes]).encode() + b"\n" + result.cubin
+
+
+def _normalised(options: Sequence[str]) -> Iterator[str]:
+    """One word for each option, without those that mean nothing to device code."""
+    words = map(os.fspath, options)
+    for option in words:
+        name, equals, value = option.partition("=")
+        if name in _JOINED or name in _TAKES_VALUE:
+            option = _JOINED.get(name, name + "=") + (value if equals else next(words, ""))
+        if re.match("--?(?:arch|gpu-architecture|gencode)", option):
+            raise InputError(f"give the architecture as arch= or --arch, not as the option {option}")
+        if option.startswith("-I"):
+            yield "-I" + os.path.abspath(option[2:])
+        elif not _FOR_NVCC_ONLY.fullmatch(option):
+            yield option

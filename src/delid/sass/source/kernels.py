@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -29,7 +29,8 @@ class DeclaredParameter(NamedTuple):
 class KernelDeclaration:
     parameters: tuple[DeclaredParameter, ...]
     lines: range
-    is_template: bool
+    head: str
+    """What stands before `__global__`, such as `template <class T>`."""
 
 
 @lru_cache(maxsize=64)
@@ -51,8 +52,13 @@ def declared_kernels(text: str) -> Mapping[str, Sequence[KernelDeclaration]]:
         pieces = split_arguments(code[head.end() : closing[head.end() - 1]])
         parameters = tuple(_parameter(piece) for piece in pieces if piece != "void")
         lines = range(bisect_left(newlines, marker.start()) + 1, bisect_left(newlines, closing[body.start()]) + 2)
-        found[head[1]].append(KernelDeclaration(parameters, lines, "template" in code[start : marker.start()]))
+        found[head[1]].append(KernelDeclaration(parameters, lines, code[start : marker.start()]))
     return dict(found)
+
+
+def declared_templates(texts: Iterable[str]) -> dict[str, KernelDeclaration]:
+    kernels = (item for text in texts for item in declared_kernels(text).items())
+    return {name: kernel for name, overloads in kernels for kernel in reversed(overloads) if "template" in kernel.head}
 
 
 def _name_after(code: str, position: int, closing: Mapping[int, int]) -> re.Match[str] | None:

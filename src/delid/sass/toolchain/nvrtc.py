@@ -1,11 +1,13 @@
 """CUDA C++ to a cubin with NVRTC, and PTX to a cubin with nvJitLink."""
 
+import ctypes
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
-from delid.core.errors import InputError
+from delid.core.errors import InputError, ToolchainError
 from delid.sass.toolchain import locate
 
 
@@ -21,7 +23,7 @@ class Compilation:
 def compile_cuda(
     source: str, name: str, options: Sequence[str], headers: Mapping[str, str], instances: Sequence[str]
 ) -> Compilation:
-    locate.library("nvrtc")
+    _preload("nvrtc")
     from cuda.bindings import nvrtc
 
     texts, names = [_encoded(text) for text in headers.values()], [os.fsencode(key) for key in headers]
@@ -41,7 +43,7 @@ def compile_cuda(
 
 
 def assemble_ptx(ptx: bytes, name: str, options: Sequence[str]) -> bytes:
-    locate.library("nvJitLink")
+    _preload("nvJitLink")
     from cuda.bindings import nvjitlink
 
     try:
@@ -61,6 +63,15 @@ def assemble_ptx(ptx: bytes, name: str, options: Sequence[str]) -> bytes:
         raise InputError(f"{name} does not assemble:\n{reason}") from None
     finally:
         nvjitlink.destroy(linker)
+
+
+@cache
+def _preload(name: str) -> ctypes.CDLL:
+    """The bindings take a library that is already loaded, so this makes them use the one that cache keys name."""
+    try:
+        return ctypes.CDLL(str(locate.library(name)))
+    except OSError as error:
+        raise ToolchainError(f"cannot load {name}: {error}") from None
 
 
 def _fetch(size_of: Any, read: Any, program: Any) -> bytes:
