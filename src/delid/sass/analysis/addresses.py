@@ -1,0 +1,158 @@
+"""Where a memory access goes: which pointer or array, and how far into it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from delid.sass.analysis.c_types import declared_type
+from delid.sass.analysis.leaves import parameter_at
+from delid.sass.analysis.linear import Linear, linear_form, sum_form
+from delid.sass.analysis.ssa import Analysis
+from delid.sass.analysis.values import Form, Value, signed
+from delid.sass.code import Variable
+from delid.sass.ir.primitives import Access, Op, Space, Ty
+from delid.sass.names import demangled
+
+_RESERVED_SHARED_BYTES = 0x400
+"""From sm_90 on, user data in shared memory starts here."""
+_USER_BANK = 3
+
+
+@dataclass(frozen=True)
+class Array:
+    """A stretch of shared, local or constant memory."""
+
+    name: str
+    space: Space
+    offset: int
+    size: int | None
+    bank: int = 0
+
+
+class Place(NamedTuple):
+    base: Value | Array | None
+    """None for an address that is only a number."""
+    terms: Mapping[Value, int]
+    """The distance in bytes is the sum of each value times its signed factor, and the offset."""
+    offset: int
+
+
+def identifier(symbol: str) -> str:
+    """The last part of a variable's name: `tile` for `kernel(float*)::tile`."""
+    words = re.findall(r"[A-Za-z_]\w*", demangled(symbol.rpartition("$")[2] or symbol))
+    return words[-1] if words else "data"
+
+
+def accesses_of(value: Value) -> list[tuple[Value, Access]]:
+    """The addresses that a value reads or writes."""
+    if value.op in (Op.LOAD, Op.STORE):
+        return [(value.args[0], value.attr)]
+    if value.op is Op.ATOMIC:
+        return [(value.args[0], value.attr[0])]
+    return list(zip(value.args, value.attr, strict=False)) if value.op is Op.ASYNC_COPY else []
+
+
+class Addresses:
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._g, self._code = analysis, analysis.graph, analysis.code
+        self._pointerness = self._rate_pointers()
+        self.frame_bytes = max([self._code.stack_bytes or 0, *self._stack_depths()])
+        """The kernel's stack, which the array `local` stands for."""
+
+    def place(self, address: Value, access: Access) -> Place:
+        form = sum_form(self._g, address, access.size)
+        terms = {term: signed(factor, address.type.bits) for term, factor in form.terms.items()}
+        offset = signed(form.constant, address.type.bits)
+        if address.type is Ty.B64:
+            base = self.base_of(address)
+            if terms.pop(base, None) != 1:  # type: ignore[arg-type]
+                return Place(None, {address: 1}, 0)
+            return Place(base, terms, offset)
+        for term in [each for each in terms if each.op is Form.BUILTIN and each.attr == "stack_pointer"]:
+            offset += self.frame_bytes * terms.pop(term)
+        array = self._array(access, offset + self._start_of(terms))
+        return Place(array, terms, offset - array.offset)
+
+    def base_of(self, address: Value) -> Value | None:
+        """The pointer among the terms of a 64-bit sum."""
+        candidates = [term for term, factor in sum_form(self._g, address, 1).terms.items() if factor == 1]
+        best = max(candidates, key=self._rating, default=None)
+        return best if best is not None and self._rating(best) else None
+
+    def sources(self, pointer: Value) -> tuple[Value, ...]:
+        """What a phi or a choice takes its pointer from."""
+        if pointer.op is Form.PHI:
+            return self._analysis.inputs_of(pointer)
+        return pointer.args[1:] if pointer.op is Op.SELECT else ()
+
+    def roots(self, base: Value) -> list[Value]:
+        """The parameters, globals or loaded pointers that a base may have been advanced from."""
+        found, seen, pending = [], {base}, [base]
+        while pending:
+            current = pending.pop()
+            if not (sources := self.sources(current)):
+                found.append(current)
+            for earlier in filter(None, map(self.base_of, sources)):
+                if earlier not in seen:
+                    seen.add(earlier)
+                    pending.append(earlier)
+        return found
+
+    def _rating(self, value: Value) -> int:
+        """How surely a term is the pointer, and not an offset."""
+        if value in self._pointerness:
+            return self._pointerness[value]
+        if value.op is Form.PARAMETER:
+            parameter = parameter_at(self._code, value.attr)
+            declared = declared_type(parameter.type) if parameter and parameter.type else None
+            return 3 if declared is None else 4 * (declared.kind == "pointer")
+        if value.op in (Op.SYMBOL, Form.BUILTIN):
+            return 4
+        if value.op is Op.PACK:
+            return int(all(each.op is not Op.CONST for each in value.args))
+        return 2 if value.op in (Op.LOAD, Op.ATOMIC, Op.SHUFFLE) else 0
+
+    def _rate_pointers(self) -> dict[Value, int]:
+        self._pointerness = {}
+        chosen = [each for each in self._analysis.users if each.type is Ty.B64 and self.sources(each)]
+        chosen.sort(key=lambda each: each.number)
+        for value in chosen * 2:
+            bases = filter(None, map(self.base_of, self.sources(value)))
+            self._pointerness[value] = max(map(self._rating, bases), default=0)
+        return self._pointerness
+
+    def _stack_depths(self) -> Iterator[int]:
+        for step in self._analysis.steps.values():
+            for value in step.writes.values():
+                if value.op is Op.ADD and value.args[0].attr == "stack_pointer" and value.args[1].op is Op.CONST:
+                    yield -signed(value.args[1].attr, 32)
+
+    def _start_of(self, terms: Mapping[Value, int]) -> int:
+        """The constant that an address which runs through a loop started with."""
+        start = 0
+        for term in (each for each, factor in terms.items() if each.op is Form.PHI and factor == 1):
+            form: Linear = linear_form(self._g, min(self._analysis.inputs_of(term), key=lambda each: each.number))
+            start += signed(form.constant, 32)
+        return start
+
+    def _array(self, access: Access, offset: int) -> Array:
+        code = self._code
+        if access.space is Space.LOCAL:
+            return Array("local", access.space, 0, self.frame_bytes)
+        if access.space is Space.CONSTANT:
+            variables = code.module.constant_variables if access.bank == _USER_BANK else ()
+            whole = Array(f"bank{access.bank}", access.space, 0, None, access.bank)
+            return _variable_at(variables, offset, access) or whole
+        start = _RESERVED_SHARED_BYTES if code.sm >= 90 else 0
+        variables = tuple(each for each in code.shared_variables if each.offset >= start)
+        size = code.shared_bytes - start if code.shared_bytes and code.shared_bytes > start else None
+        return _variable_at(variables, offset, access) or Array("shared", access.space, start, size)
+
+
+def _variable_at(variables: tuple[Variable, ...], offset: int, access: Access) -> Array | None:
+    ordered = sorted(variables, key=lambda each: each.offset)
+    before = [each for each in ordered if each.offset <= offset] or ordered[:1]
+    if not before:
+        return None
+    return Array(identifier(before[-1].name), access.space, before[-1].offset, before[-1].size or None, access.bank)

@@ -1,0 +1,6 @@
+"""Rewrites that keep every bit. Importing a file registers its rules, and the first rule that applies wins."""
+
+from importlib import import_module
+
+for _name in ("constants", "wide", "comparisons", "arithmetic", "logic", "casts", "floats"):
+    import_module(f"{__name__}.{_name}")

@@ -1,0 +1,101 @@
+"""The values that a thread computes, as one graph for the whole kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from delid.sass.instruction import Register
+from delid.sass.ir.primitives import Op, Ty
+
+
+class Form(Enum):
+    """What a value can be besides a primitive of the IR. Each docstring gives `(arguments) [attribute]`."""
+
+    PARAMETER = auto()
+    """() [offset in constant bank 0]: a kernel parameter, or a piece of a structure."""
+    BUILTIN = auto()
+    """() [`threadIdx.x`, or a field of the driver's bank such as `blockDim.x`]"""
+    INPUT = auto()
+    """() [(the function's entry, Register)]: what a register holds as a function starts."""
+    PHI = auto()
+    """() [its registers]: depends on the edge by which its block, the site, was entered."""
+    CALL = auto()
+    """(the inputs..., and for an indirect call its target) [Call]: WORDS"""
+    RESULT = auto()
+    """(a CALL or an UNKNOWN) [Register]"""
+    UNKNOWN = auto()
+    """(what it may read...) [the instruction's text]: WORDS"""
+    DIVIDE = auto()
+    """(a, b) [signed]: integers, toward zero."""
+    REMAINDER = auto()
+    FUNCTION = auto()
+    """(arguments...) [the name of a CUDA function]"""
+
+
+class Call(NamedTuple):
+    name: str
+    entry: int | None
+    """None unless the callee is one known function of the kernel."""
+    inputs: tuple[Register, ...]
+    outputs: tuple[Register, ...]
+
+
+class Value:
+    """Interned by a `Graph`, so equal values are the same object."""
+
+    __slots__ = ("args", "attr", "number", "op", "site", "type")
+
+    def __init__(
+        self, op: Op | Form, type: Ty, args: tuple[Value, ...], attr: Any, site: int | None, number: int
+    ) -> None:
+        self.op, self.type, self.args, self.attr = op, type, args, attr
+        self.site = site
+        """The address of the instruction, for a value that depends on when it is taken. None for a pure one."""
+        self.number = number
+        """Higher than the numbers of its arguments."""
+
+    @property
+    def constant(self) -> int | None:
+        return self.attr if self.op is Op.CONST else None
+
+    @property
+    def mask(self) -> int:
+        return (1 << self.type.bits) - 1
+
+    def __repr__(self) -> str:
+        return self._shown(6)
+
+    def _shown(self, depth: int) -> str:
+        if self.op is Op.CONST:
+            return hex(self.attr)
+        if depth == 0:
+            return f"%{self.number}"
+        parts = [*(each._shown(depth - 1) for each in self.args), *([] if self.attr is None else [str(self.attr)])]
+        return f"{self.op.name.lower()}.{self.type.label}({', '.join(parts)})"
+
+
+def signed(bits: int, width: int) -> int:
+    bits &= (1 << width) - 1
+    return bits - (bits >> width - 1 << width)
+
+
+def bare(value: Value) -> Value:
+    """The same bits, under whatever type they were made."""
+    return value.args[0] if value.op is Op.BITCAST else value
+
+
+def walk(roots: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> Iterator[Value]:
+    """Every value under the roots once, arguments first. One at which `stop` holds is given without its arguments."""
+    seen: set[Value] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        current, expanded = stack.pop()
+        if expanded:
+            yield current
+        elif current not in seen:
+            seen.add(current)
+            stack.append((current, True))
+            if stop is None or not stop(current):
+                stack.extend((argument, False) for argument in reversed(current.args))
