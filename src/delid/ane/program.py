@@ -16,8 +16,9 @@ from numpy.typing import ArrayLike, NDArray
 from delid.ane import timing
 from delid.ane.chips import Chip, load_chip
 from delid.ane.compiler.placement import Operator
-from delid.ane.compiler.plan import AneStage, CpuStage, Plan, Port, Shape, Value
+from delid.ane.compiler.plan import AneStage, CpuStage, Plan, Port, Value
 from delid.ane.compiler.storage import read_plan, write_plan
+from delid.ane.compiler.tensor import Shape
 from delid.ane.descriptor import Image, read_image, write_hwx
 from delid.ane.driver import Driver, Loaded, Trace
 from delid.ane.engine.probe import Probe, TaskTrace
@@ -88,6 +89,15 @@ class Program:
         """Zeros for each state of the model, such as a KV cache, to pass to `run`."""
         states = (value for value in self._plan.inputs if value.name in self._plan.states)
         return {value.name: np.zeros(value.shape or (), value.dtype) for value in states}
+
+    def random_inputs(self, seed: int = 0) -> Arrays:
+        """Standard normal numbers. Integers and truth values are 1, which suits both token ids and masks."""
+        generator = np.random.default_rng(seed)
+        return {
+            value.name: (generator.standard_normal if "float" in value.dtype else np.ones)(shape).astype(value.dtype)
+            for value in self._plan.inputs
+            if (shape := self.inputs.get(value.name)) is not None
+        }
 
     def run(
         self,

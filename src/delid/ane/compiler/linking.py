@@ -13,7 +13,7 @@ from delid.ane.compiler.graph.work import multiply_adds
 from delid.ane.compiler.lowering import Lowered, LoweredGraph
 from delid.ane.compiler.memory import STAGING, Memory, plan_memory
 from delid.ane.compiler.placement import Operator
-from delid.ane.compiler.plan import AneStage, CpuStage, Plan, Port, Value
+from delid.ane.compiler.plan import NEVER_ON_SILICON, AneStage, CpuStage, Plan, Port, Value
 from delid.ane.compiler.schedule import schedule
 from delid.ane.compiler.steps import Step
 from delid.ane.compiler.tensor import ELEMENT_BYTES, Buffer, Tensor
@@ -21,8 +21,6 @@ from delid.ane.descriptor import Image, encode
 from delid.ane.descriptor.hardware import FIRST_TENSOR_BAR
 from delid.core.errors import UnsupportedError
 from delid.core.progress import Progress
-
-NEVER_ON_SILICON = "Programs that delid compiles have never run on a real ANE."
 
 
 def link(

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from delid.ane.compiler.placement import Operator
+from delid.ane.compiler.tensor import Shape
 from delid.ane.descriptor import Image, Tensor
 
-Shape = tuple[int, ...]
+NEVER_ON_SILICON = "Programs that delid compiles have never run on a real ANE."
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from delid.ane.descriptor import Indexing, Symmetry, Table
 
 Function = Callable[[NDArray[np.float64]], NDArray[np.float64]]
 
+SELU_ALPHA, SELU_GAMMA = 1.6732632, 1.050701
+
 _INF = math.inf
 _KNOT = np.arange(33.0)
 _FIRST_ROOT_KNOT = 8
@@ -73,7 +75,7 @@ ATAN_FAR = Table(
 )
 FRACTION = Table(_NO_KNOTS, 0, Indexing.FRACTION, Symmetry.ODD, limits=(-_INF, _INF), beyond=(0, 0))
 TRUNCATE = Table(_NO_KNOTS, 5, Indexing.INTEGER, Symmetry.ODD, limits=(-_INF, _INF), beyond=(-_INF, _INF))
-IS_POSITIVE = Table.lines((0, 0), (0, 1), (-0.0, 0), (0, 1))
+IS_POSITIVE = Table.lines((0, 0), (0, 1), (-(2.0**-24), 2.0**-24), (0, 1))
 SIGN = Table(_NO_KNOTS, 0x40, symmetry=Symmetry.ODD, limits=(0, 1), beyond=(0, 1), right=(0, 1))
 
 
@@ -89,6 +91,7 @@ def leaky(slope: float) -> Table:
 
 def exponential_unit(floor: float, slope: float) -> Table:
     """`floor * (1 - e^x)` below zero and `slope * x` above, with the knots of Apple's SELU."""
+    floor = float(np.float16(floor))
     knots = _half(0.0 - floor * np.expm1(_KNOT / 4 - 8))
     return Table(
         knots, 2, Indexing.NEGATIVE, limits=(-8, _INF), beyond=(floor, _INF), left=(0, floor), right=(slope, 0)
@@ -117,3 +120,25 @@ def fit(function: Function, resolution: int, symmetry: Symmetry = Symmetry.NONE,
         left=(0, knots[0]),
         right=(slope, knots[-1] - slope * reach),
     )
+
+
+APPLE_TABLES = {
+    "tanh": TANH,
+    "sigmoid": SIGMOID,
+    "gelu": GELU,
+    "selu": exponential_unit(-SELU_ALPHA * SELU_GAMMA, SELU_GAMMA),
+    "2^x": EXP2,
+    "log2": LOG2,
+    "reciprocal": RECIPROCAL,
+    "sqrt": SQRT,
+    "rsqrt": RSQRT,
+    "atan up to 2": ATAN_NEAR,
+    "atan beyond 2": ATAN_FAR,
+    "fraction": FRACTION,
+    "integer part": TRUNCATE,
+    "step": IS_POSITIVE,
+    "sign": SIGN,
+    "relu6": clip(0, 6),
+    "hardtanh": clip(-1, 1),
+    "leaky relu": leaky(0.01),
+}

@@ -20,7 +20,6 @@ from delid.ane.descriptor import Shape as TaskShape
 
 LOG2_E = math.log2(math.e)
 LN_2 = math.log(2)
-_SELU_ALPHA, _SELU_GAMMA = 1.6732632, 1.050701
 
 
 @functools.cache
@@ -53,8 +52,8 @@ def _hard_sigmoid(graph: Graph, node: Node) -> Activation:
 
 
 def _selu(graph: Graph, node: Node) -> Activation:
-    gamma = node.attributes.get("gamma", _SELU_GAMMA)
-    return Activation(table=tables.exponential_unit(-gamma * node.attributes.get("alpha", _SELU_ALPHA), gamma))
+    gamma = node.attributes.get("gamma", tables.SELU_GAMMA)
+    return Activation(table=tables.exponential_unit(-gamma * node.attributes.get("alpha", tables.SELU_ALPHA), gamma))
 
 
 def _celu(graph: Graph, node: Node) -> Activation:

@@ -1,0 +1,37 @@
+"""`delid run` on a model or a Neural Engine program."""
+
+from typing import Annotated
+
+import typer
+
+from delid.cli.ane.inputs import ChipName, Shapes, open_program
+from delid.cli.options import AsJson, File, InputFile, Output, SaveFile
+from delid.cli.output import emit, progress_bar
+
+Trace = Annotated[bool, typer.Option("--trace", help="ANE: show the six steps of each task, with their bytes.")]
+
+
+def command(
+    file: File,
+    input_file: InputFile = None,
+    save: SaveFile = None,
+    chip: ChipName = None,
+    shapes: Shapes = None,
+    trace: Trace = False,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.cli.arrays import read_arrays, write_arrays
+    from delid.report import ane_run
+
+    if output and output.suffix.lower() == ".npz" and not save:
+        save, output = output, None
+    given = read_arrays(input_file) if input_file else None
+    with progress_bar() as progress:
+        program = open_program(file, chip, shapes, given, progress)
+        execution = program.trace(program.random_inputs() if given is None else given, progress=progress)
+    if save:
+        write_arrays(save, execution.outputs)
+    run = ane_run.Run(file.name, program, execution, random_inputs=given is None, traced=trace)
+    emit("ane-run", lambda: ane_run.document(run), lambda: ane_run.data(run), as_json=as_json, output=output)
+    return 0
