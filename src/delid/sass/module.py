@@ -113,7 +113,7 @@ class Module:
         return tuple(kernel for kernel, score in zip(self.kernels, closeness, strict=True) if score == best > 0)
 
     def _instantiate(self, name: str) -> tuple[Kernel, ...]:
-        if self._contents.instantiate is None:
+        if self._contents.instantiate is None or not name.isprintable():
             return ()
         if name not in self._instances:
             unit, symbol = self._contents.instantiate(name)

@@ -30,7 +30,7 @@ def signature_of(symbol: str) -> Signature:
     if not opening:
         return Signature(text, None)
     types = [piece for piece in split_arguments(text[opening + 1 : -1]) if piece != "void"]
-    return Signature(text[:opening].removeprefix("void ").strip(), tuple(map(_west_const, types)))
+    return Signature(text[:opening].removeprefix("void ").strip(), tuple(map(west_const, types)))
 
 
 def demangled(symbol: str) -> str:
@@ -96,7 +96,7 @@ def _last_opening_parenthesis(text: str) -> int | None:
     return None
 
 
-def _west_const(type_name: str) -> str:
+def west_const(type_name: str) -> str:
     """`const float*` for the demangler's `float const*`."""
     match = _EAST_CONST.fullmatch(type_name)
     return f"const {match[1]}{match[2]}" if match and match[1].count("<") == match[1].count(">") else type_name

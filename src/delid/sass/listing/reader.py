@@ -129,7 +129,8 @@ class _Reader:
     def _start(self, name: str | None) -> None:
         self._place_labels(self._next_address())
         self._functions.append(Function(name, self._arch))
-        self._source, self._in_data, self._after_prose = None, False, True
+        # The source line carries over, because nvdisasm prints it only when it changes.
+        self._in_data, self._after_prose = False, True
 
     def _instruction(self, address: int | None, text: str, low_word: int | None) -> None:
         if address is None and self._function.has_addresses:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from delid.core.cache import cached
 from delid.core.errors import InputError
 from delid.sass.architecture import arch_named, choose_arch, require_supported, sm_of
 from delid.sass.binary import elf
@@ -17,7 +16,7 @@ from delid.sass.loading.cubins import CubinUnit
 from delid.sass.loading.unit import Unit
 from delid.sass.source.compiler import DEFAULT_ARCH, CudaProgram
 from delid.sass.source.kernels import declared_templates
-from delid.sass.toolchain import binutils, locate
+from delid.sass.toolchain import binutils
 
 MAX_TEXT_BYTES = 512 * 2**20
 MAX_CUBIN_BYTES = 1024 * 2**20
@@ -28,6 +27,7 @@ _SOURCE_SUFFIXES = {".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp"}
 _LISTING_SUFFIXES = {".sass", ".cuasm", ".asm", ".md", ".markdown", ".csv"}
 _PTX_VERSION = re.compile(r"^[ \t]*+\.version[ \t]++\d", re.MULTILINE)
 _PTX_TARGET = re.compile(r"^[ \t]*+\.target[ \t]++(sm_\d{2,3}[af]?)", re.MULTILINE)
+_PTXAS_OPTION = re.compile(r"(?:-Xptxas|--ptxas-options)=(.+)|--?(?:maxrregcount|fmad)=\w+|-O[0-3]")
 _SASS_ADDRESS = re.compile(r"/\*[0-9a-fA-F]{4,}+\*/")
 _ARCH_IN_NAME = re.compile(r"\.(sm_\d+[af]?)\.cubin$")
 
@@ -148,15 +148,9 @@ def _assemble(request: _Request, text: str) -> bytes:
     target = _PTX_TARGET.search(text)
     stated = target[1] if target and sm_of(target[1]) >= OLDEST_COMPILED_SM else f"sm_{OLDEST_COMPILED_SM}"
     # The others are for the C++ front end, which PTX has been through.
-    options = [option.replace("--", "-", 1) for option in request.options if re.match("--?(maxrreg|Xptxas)", option)]
-    options += [f"-arch={_compilable(request.arch or stated)}", "-lineinfo"]
-
-    def produce() -> bytes:
-        from delid.sass.toolchain.nvrtc import assemble_ptx
-
-        return assemble_ptx(text.encode(), request.name, options)
-
-    return cached("ptx", [locate.identity(locate.library("nvJitLink")), *options, text], produce)
+    kept = (_PTXAS_OPTION.fullmatch(option) for option in request.options)
+    options = [match[1] or match[0] for match in kept if match]
+    return binutils.assemble(text, [*options, f"-arch={_compilable(request.arch or stated)}", "-lineinfo"])
 
 
 def _source(request: _Request, text: str) -> Contents:

@@ -21,6 +21,8 @@ from delid.sass.toolchain.nvrtc import Compilation, compile_cuda
 
 _PRELUDE = "__nv_delid_prelude.h"
 _INSTANCES_FILE = "__nv_name_map"
+_UNMARKED = "in JIT mode"
+_MARK_ALL = "--device-as-default-execution-space"
 _MOST_ROUNDS = 30
 _MOST_ERRORS_SHOWN = 8
 _ERROR = re.compile(r"^(.+?)\((\d+)\): (?:catastrophic )?error.*(?:\n[ \t].*|\n(?=\n[ \t]))*", re.MULTILINE)
@@ -59,7 +61,10 @@ class DeviceBuild:
             if result.cubin is not None:
                 return result
             errors = [_Error(match[1], int(match[2]), match[0]) for match in _ERROR.finditer(result.log)]
-            if not (self._remove_host_code(errors) or self._drop_guesses(errors)):
+            if _UNMARKED in result.log and _MARK_ALL not in self._options:
+                # Only where needed, because it also turns every constant of the headers into a device variable.
+                self._options = [*self._options, _MARK_ALL]
+            elif not any([self._remove_host_code(errors), self._drop_guesses(errors)]):
                 break
         raise InputError(self._complaint(errors, result.log))
 
@@ -68,7 +73,7 @@ class DeviceBuild:
         code = "\n".join([*map(without_comments, (tree.texts | texts).values()), self._on_command_line, *self._guessed])
         words = set(IDENTIFIER.findall(code))
         headers = shims.stand_in_headers(tree.foreign, words) | {_PRELUDE: shims.prelude(code, words)}
-        options = [*self._options, "--device-as-default-execution-space", f"--pre-include={_PRELUDE}"]
+        options = [*self._options, f"--pre-include={_PRELUDE}"]
         for name, (path, *others) in tree.spellings.items():
             if path in texts and not others:
                 headers[name] = _as_header(path, texts[path], list(tree.texts).index(path))
@@ -95,8 +100,8 @@ class DeviceBuild:
 
     def _drop_guesses(self, errors: Sequence[_Error]) -> bool:
         """A launch can name things that exist only in the host code around it."""
-        wrong = {error.line for error in errors if error.file == _INSTANCES_FILE}
-        kept = [name for line, name in enumerate(self._guessed, 1) if line not in wrong]
+        complaints = "\n".join(error.text for error in errors if error.file == _INSTANCES_FILE)
+        kept = [name for name in self._guessed if f"nv_mangled_name {name}\n" not in complaints]
         is_shorter, self._guessed = len(kept) < len(self._guessed), kept
         return is_shorter
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from delid.sass.names import split_arguments
+from delid.sass.names import split_arguments, west_const
 from delid.sass.source.masking import closing_brackets, code_only
 
 _NAME_AND_PARENTHESIS = re.compile(r"\b(\w++)\s*+(?:<[^;{}()]*>\s*+)?\(")
@@ -77,4 +77,5 @@ def _parameter(text: str) -> DeclaredParameter:
     if not match or match[2] in _TYPE_WORDS or match[1].strip() == "const":
         return DeclaredParameter(None, text)
     type_name = re.sub(r" ?([*&]) ?(?:const\b)?", r"\1", match[1]).strip() + ("*" if match[3] else "")
+    type_name = west_const(type_name)
     return DeclaredParameter(match[2], type_name if "*" in type_name else type_name.removeprefix("const "))

@@ -9,10 +9,10 @@ _INTEGER_HEADER = "#include <cuda/std/cstdint>\n"
 _INTEGER_NAME = re.compile(r"u?int(?:\d+|ptr|max|_fast\d+|_least\d+)_t|U?INT\d+_M(?:IN|AX)|SIZE_MAX")
 _TYPEDEFS = {"uint": "unsigned int", "ushort": "unsigned short", "ulong": "unsigned long", "ssize_t": "long"}
 _MACROS = {
-    "INFINITY": "__builtin_huge_valf()",
-    "NAN": '__builtin_nanf("")',
-    "HUGE_VALF": "__builtin_huge_valf()",
-    "HUGE_VAL": "__builtin_huge_val()",
+    "INFINITY": "__builtin_bit_cast(float, 0x7f800000)",
+    "NAN": "__builtin_bit_cast(float, 0x7fc00000)",
+    "HUGE_VALF": "__builtin_bit_cast(float, 0x7f800000)",
+    "HUGE_VAL": "__builtin_bit_cast(double, 0x7ff0000000000000)",
     "M_E": "2.7182818284590452354",
     "M_LOG2E": "1.4426950408889634074",
     "M_LOG10E": "0.43429448190325182765",

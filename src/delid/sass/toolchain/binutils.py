@@ -1,4 +1,4 @@
-"""nvdisasm and cuobjdump."""
+"""ptxas, nvdisasm and cuobjdump."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,24 @@ from pathlib import Path
 
 from delid.core.cache import cached
 from delid.core.errors import InputError, ToolchainError
+from delid.core.files import read_bytes
 from delid.sass.toolchain import locate
 
-_SECONDS_AT_LEAST = 30
+_MOST_COMPLAINTS = 8
+_SECONDS_AT_LEAST = 60
 _SECONDS_PER_MEGABYTE = 60
+
+
+def assemble(ptx: str, options: Sequence[str]) -> bytes:
+    tool = locate.program("ptxas")
+
+    def produce() -> bytes:
+        with scratch_folder() as folder:
+            (folder / "input.ptx").write_bytes(ptx.encode())
+            _run(tool, [*options, "input.ptx", "-o", "output.cubin"], folder, len(ptx))
+            return read_bytes(folder / "output.cubin")
+
+    return cached("ptxas", [locate.identity(tool), *options, ptx], produce)
 
 
 def disassemble(cubin: bytes, functions: Sequence[int] = ()) -> str:
@@ -74,7 +88,7 @@ def _run(tool: Path, arguments: list[str], folder: Path, input_bytes: int) -> by
         raise ToolchainError(f"{tool.stem} gave no answer in {limit} s") from None
     except OSError as error:
         raise ToolchainError(f"cannot run {tool}: {error.strerror}") from None
-    if done.returncode:
+    if done.returncode and b"does not contain device code" not in done.stderr:
         complaint = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
-        raise InputError(f"{tool.stem} cannot read it: {' '.join(complaint[-1].split())}")
+        raise InputError(f"{tool.stem} cannot read it:\n" + "\n".join(complaint[:_MOST_COMPLAINTS]))
     return done.stdout

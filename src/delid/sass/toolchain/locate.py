@@ -54,5 +54,5 @@ def identity(tool: Path) -> str:
 def missing(name: str) -> ToolchainError:
     if sys.platform == "darwin":
         return ToolchainError(f"NVIDIA ships no {name} for macOS. Give delid a SASS listing, which needs no tools")
-    wheel = "nvidia-nvjitlink" if name == "nvJitLink" else f"nvidia-cuda-{name}"
+    wheel = "nvidia-cuda-nvcc" if name == "ptxas" else f"nvidia-cuda-{name}"
     return ToolchainError(f"{name} is missing: `pip install {wheel}`, or put a CUDA toolkit on PATH")

@@ -1,4 +1,4 @@
-"""CUDA C++ to a cubin with NVRTC, and PTX to a cubin with nvJitLink."""
+"""CUDA C++ to a cubin with NVRTC."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from delid.core.errors import InputError, ToolchainError
+from delid.core.errors import ToolchainError
 from delid.sass.toolchain import locate
 
 
@@ -23,7 +23,7 @@ class Compilation:
 def compile_cuda(
     source: str, name: str, options: Sequence[str], headers: Mapping[str, str], instances: Sequence[str]
 ) -> Compilation:
-    _preload("nvrtc")
+    _preload()
     from cuda.bindings import nvrtc
 
     texts, names = [_encoded(text) for text in headers.values()], [os.fsencode(key) for key in headers]
@@ -42,36 +42,13 @@ def compile_cuda(
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def assemble_ptx(ptx: bytes, name: str, options: Sequence[str]) -> bytes:
-    _preload("nvJitLink")
-    from cuda.bindings import nvjitlink
-
-    try:
-        linker = nvjitlink.create(len(options), list(options))
-    except nvjitlink.nvJitLinkError:
-        raise InputError(f"the PTX assembler does not accept {' '.join(options)}") from None
-    try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx + b"\0", len(ptx) + 1, "input.ptx")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        return bytes(cubin)
-    except nvjitlink.nvJitLinkError as error:
-        log = bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        reason = log.rstrip(b"\0").decode(errors="replace").strip() or error
-        raise InputError(f"{name} does not assemble:\n{reason}") from None
-    finally:
-        nvjitlink.destroy(linker)
-
-
 @cache
-def _preload(name: str) -> ctypes.CDLL:
+def _preload() -> ctypes.CDLL:
     """The bindings take a library that is already loaded, so this makes them use the one that cache keys name."""
     try:
-        return ctypes.CDLL(str(locate.library(name)))
+        return ctypes.CDLL(str(locate.library("nvrtc")))
     except OSError as error:
-        raise ToolchainError(f"cannot load {name}: {error}") from None
+        raise ToolchainError(f"cannot load NVRTC: {error}") from None
 
 
 def _fetch(size_of: Any, read: Any, program: Any) -> bytes:
