@@ -98,7 +98,7 @@ class Probe:
         seed = zlib.crc32(self.name.encode())
         rows = [self.trial(np.random.RandomState([seed, t]), t) for t in range(trials)]
         out = np.zeros((trials, self.register_counts()[0], self.threads), np.uint32)
-        return [*(np.stack(column) for column in zip(*rows, strict=True)), out]
+        return [*(np.array(column, order="C") for column in zip(*rows, strict=True)), out]
 
     def trial(self, random, index):
         return self.registers(random, index), np.zeros(1, np.uint32), np.zeros(1, np.uint64)

@@ -1,5 +1,7 @@
 """Matrix elements as binary32, which holds every one of them exactly."""
 
+from collections.abc import Sequence
+
 from delid.jit import F16, F32, I16, I32, Value, host_has
 from delid.jit.types import integer
 from delid.sass.units.matrix import Element
@@ -8,6 +10,14 @@ EXPONENT_FIELD = 0x7F800000
 MAGNITUDE = 0x7FFFFFFF
 OF_ZERO = -1000
 """An exponent so low that no product with it is ever the largest."""
+
+
+def join(vectors: Sequence[Value]) -> Value:
+    """End to end. Their number is a power of two."""
+    if len(vectors) == 1:
+        return vectors[0]
+    first, second = join(vectors[: len(vectors) // 2]), join(vectors[len(vectors) // 2 :])
+    return first.shuffle(range(2 * first.type.lanes), second)
 
 
 def split_words(words: Value, element: Element) -> Value:
@@ -54,6 +64,17 @@ def truncate_to_half(bits: Value) -> Value:
     normal = ((magnitude >> 13) - (112 << 10)).minimum(0x7C00)
     subnormal = (bits & 0x7FFFFF | 0x800000) >> (126 - (magnitude >> 23)).unsigned_minimum(31)
     return (magnitude > EXPONENT_FIELD).select(0x7FFF, (normal < 0x400).select(subnormal, normal) | bits >> 16 & 0x8000)
+
+
+def encode_sums(sums: list[Value], element: Element) -> list[Value]:
+    """As words. Binary16 sums, which are rounded already, go two to a word."""
+    if element is Element.F32:
+        return [value.is_nan().select(MAGNITUDE, value.bitcast(I32)) for value in sums]
+    words = [value.bitcast(I32) for value in sums]
+    if element is Element.F16:
+        pairs = zip(words[::2], words[1::2], strict=True)
+        return [truncate_to_half(low) | truncate_to_half(high) << 16 for low, high in pairs]
+    return words
 
 
 def exponent_of(values: Value, element: Element) -> Value:

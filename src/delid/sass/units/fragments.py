@@ -50,22 +50,16 @@ def write_accumulator(matrix: Bits, element: Element) -> Words:
 def metadata_layout(product: Product) -> tuple[Indices, Indices]:
     """The lane and the bit at which the two-bit position of each stored element of a sparse A begins."""
     row, column = np.indices((product.m, product.depth))
-    granule = column * product.a.bits // granule_bits(product.a)
-    lanes = product.depth * product.a.bits // granule_bits(product.a) // 8
-    first = row % 8 * 4 + (product.selector or 0) * lanes
-    if granule_bits(product.a) == 16:
+    granule = column * product.a.bits // product.granule_bits
+    first = row % 8 * 4 + (product.selector or 0) * 4 // product.selectors
+    if product.granule_bits == 16:
         return first + granule // 8, row // 8 * 16 + granule % 8 * 2
     return first + granule // 16 * 2 + row // 8, granule % 16 * 2
 
 
-def granule_bits(element: Element) -> int:
-    """Sparsity keeps two granules of every four. A tf32 fills two, and two 4-bit integers share one."""
-    return 16 if element.bits >= 16 else 8
-
-
 def sparse_candidates(product: Product) -> Indices:
     """For each stored column of a sparse A, the four columns of the whole A that its metadata can name."""
-    size, granule = product.a.bits, granule_bits(product.a)
+    size, granule = product.a.bits, product.granule_bits
     group, within = np.divmod(np.arange(product.depth)[:, None] * size, 2 * granule)
     columns: Indices = ((4 * group + np.arange(4)) * granule + within % granule) // size
     return columns

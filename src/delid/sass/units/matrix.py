@@ -90,6 +90,16 @@ class Product:
         return self.k // 2 if self.sparse else self.k
 
     @property
+    def granule_bits(self) -> int:
+        """Sparsity keeps two granules of every four. A tf32 fills two, and two 4-bit integers share one."""
+        return 16 if self.a.bits >= 16 else 8
+
+    @property
+    def selectors(self) -> int:
+        """How many sets of metadata a register holds, at two bits a granule."""
+        return 32 * WARP // (2 * self.m * self.depth * self.a.bits // self.granule_bits)
+
+    @property
     def a_registers(self) -> int:
         return self.m * self.depth * self.a.bits // (32 * WARP)
 
