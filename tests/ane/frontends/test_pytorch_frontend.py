@@ -33,7 +33,7 @@ def test_a_module_is_traced_for_inference_and_left_as_it_was():
     module, ids = Tagger(), np.array([[1, 6, 0]])
     model = load_model(module, shapes={"input_ids": ids.shape})
     assert module.head[0].training
-    assert any(node.name == "head.1/linear" for node in model.graph.node)
+    assert any(node.name == "head.1/MatMul" for node in model.graph.node)
     expected = module.eval()(torch.from_numpy(ids))["scores"].detach()
     np.testing.assert_allclose(run_fp32(model, {"input_ids": ids})["scores"], expected, atol=1e-6)
 

@@ -65,7 +65,7 @@ def from_module(
 
 def from_program(program: Any, input_names: Sequence[str] | None = None) -> onnx.ModelProto:
     with _quiet():
-        try:
+        try:  # Its optimiser is slow, and would merge nodes that a report should name.
             exported = torch.onnx.export(
                 program, dynamo=True, opset_version=OPSET, input_names=input_names, optimize=False, verbose=False
             )
@@ -75,7 +75,6 @@ def from_program(program: Any, input_names: Sequence[str] | None = None) -> onnx
         default_shapes = _example_shapes(program, graph)
         _name_outputs(program, graph)
         states = _expose_states(exported.exported_program, graph)
-        exported.optimize()
     for node in graph:
         node.name = _readable_name(node)
         node.metadata_props.clear()  # Stack traces, with the paths of the user's machine.
@@ -126,9 +125,10 @@ def _expose_states(program: Any, graph: Any) -> dict[str, str]:
 
 
 def _readable_name(node: Any) -> str:
-    """The path of the submodule and PyTorch's name for the call, such as `layers.0.norm/rsqrt`."""
+    """Such as `layers.0.norm/Sqrt`. Outside any submodule, PyTorch's own name for the call."""
     scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-    return "/".join(filter(None, scopes[-2:])) or str(node.outputs[0].name)
+    submodule, call = ["", "", *scopes][-2:]
+    return f"{submodule}/{node.op_type}" if submodule else str(call or node.outputs[0].name)
 
 
 def _cause(problem: BaseException) -> str:

@@ -1,0 +1,81 @@
+"""How far a result is from its fp32 reference."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from delid.ane.compiler.graph.model import Array
+from delid.ane.compiler.rounding import to_fp16
+
+FP16_MAX = 65504.0
+FP16_SMALLEST_NORMAL = 2.0**-14
+FINITE_MASK = 1e4
+"""As good as infinity under a softmax, and far enough from fp16's end to be added to."""
+
+_MASK = -1e8
+"""No activation is this low. Such a value only stands for "leave this out"."""
+_INFINITY_AS_READ = 65536.0
+
+Tensors = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Distance:
+    overall: float = 0.0
+    """`norm(got - exact) / norm(exact)`."""
+    peak: float = 0.0
+    """`max|got - exact| / max|exact|`, which shows one bad row among thousands."""
+
+    @property
+    def worst(self) -> float:
+        return max(self.overall, self.peak)
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
+
+
+def distance(got: Any, exact: Any) -> Distance:
+    """For integers and truth values, both measures are the share that differs."""
+    if got is exact or not isinstance(exact, np.ndarray):
+        return Distance()
+    if np.shape(got) != exact.shape:
+        return Distance(1.0, 1.0)
+    if exact.size == 0 or not is_float(exact):
+        share = np.count_nonzero(got != exact) / max(exact.size, 1)
+        return Distance(share, share)
+    got, exact = np.ravel(got), exact.ravel()
+    if not _MASK < exact.min() <= exact.max() < math.inf:
+        counts = np.isfinite(exact) & ((exact > _MASK) | (got > -FINITE_MASK / 2))
+        got, exact = got[counts], exact[counts]
+    difference = np.subtract(got, exact, dtype=np.float64)
+    if not np.isfinite(difference).all():
+        return Distance(math.inf, math.inf)
+    overall = np.linalg.norm(difference) / (np.linalg.norm(exact.astype(np.float64)) or 1)
+    return Distance(float(overall), largest(difference) / (largest(exact) or 1))
+
+
+def farthest(got: Tensors, exact: Tensors, names: Iterable[str]) -> Distance:
+    each = [distance(got[name], exact[name]) for name in names]
+    return Distance(max((one.overall for one in each), default=0), max((one.peak for one in each), default=0))
+
+
+def largest(*values: Any) -> float:
+    """The largest finite magnitude, masks aside."""
+    sizes = (
+        np.abs(value).max(initial=0, where=(value > _MASK) & (value < math.inf)) for value in values if is_float(value)
+    )
+    return float(max(sizes, default=0))
+
+
+def rounded(value: Any) -> Any:
+    """The value after a trip through fp16."""
+    return to_fp16(value).astype(value.dtype) if is_float(value) else value
+
+
+def as_read(value: Array) -> Array:
+    """The ANE computes on with an infinity as if it were 65536."""
+    return np.asarray(np.clip(value, -_INFINITY_AS_READ, _INFINITY_AS_READ)) if is_float(value) else value

@@ -1,0 +1,95 @@
+"""Faults that were seen on silicon, found from the shape of the model."""
+
+from collections.abc import Iterator
+
+from delid.ane.check import sources
+from delid.ane.check.distance import largest
+from delid.ane.check.layers import Survey
+from delid.ane.check.reference import Reference
+from delid.ane.chips import Basis, Chip, load_chip
+from delid.ane.compiler.graph.model import Graph, Node
+from delid.ane.compiler.placement import Operator
+from delid.ane.timing import Estimate
+from delid.core.evidence import assumed, measured
+from delid.core.findings import Finding, Severity
+
+SOFTPLUS_KINDS = ("Softplus", "Mish")
+
+_SOFTPLUS_CLIFF = 10.394
+_SLICE_LIMIT = 4094
+_GENERATIONS_WITH_THE_SLICE_FAULT = ("H13", "H14")
+_CHIP_WITH_THE_DMA_FAULT = "m3"
+
+
+def softplus_cliff(operator: Operator, severity: Severity, largest_input: float | None) -> Finding:
+    return Finding(
+        "softplus-cliff",
+        severity,
+        operator.name,
+        f"on the ANE, {operator.kind} drops to 0 for inputs above {_SOFTPLUS_CLIFF}",
+        "its inputs are not known" if largest_input is None else f"its input reaches {largest_input:.5g}",
+        "write softplus as relu(x) + log(1 + exp(-abs(x)))",
+        sources.SOFTPLUS_CLIFF,
+    )
+
+
+def softplus_findings(reference: Reference, survey: Survey | None) -> Iterator[Finding]:
+    """For those that were not seen to fail: a warning with no inputs to go by, else a note."""
+    if survey is None:
+        on_ane = (operator for operator in reference.operators if operator.device == "ane")
+        yield from (softplus_cliff(each, Severity.WARNING, None) for each in on_ane if each.kind in SOFTPLUS_KINDS)
+        return
+    for layer in survey.layers:
+        if layer.operator.kind in SOFTPLUS_KINDS and not layer.saturated:
+            yield softplus_cliff(layer.operator, Severity.NOTE, float(survey.exact[layer.operator.inputs[0]].max()))
+
+
+def slice_findings(reference: Reference, survey: Survey, chip: Chip) -> Iterator[Finding]:
+    if chip.generation not in _GENERATIONS_WITH_THE_SLICE_FAULT:
+        return
+    for operator in reference.operators:
+        if operator.device == "ane" and operator.kind in ("Slice", "Split"):
+            (node,) = reference.nodes_of(operator)
+            peak = largest(*(survey.exact.get(name) for name in _offset_in_width(reference.graph, node)))
+            if peak > _SLICE_LIMIT:
+                yield Finding(
+                    "slice-overflow",
+                    Severity.WARNING,
+                    operator.name,
+                    f"on an {chip.title}, a slice that starts inside the last axis overflows above {_SLICE_LIMIT}",
+                    f"its values reach {peak:.5g}",
+                    "slice along another axis, or scale the values down around the slice",
+                    sources.SLICE_OVERFLOW,
+                )
+
+
+def _offset_in_width(graph: Graph, node: Node) -> tuple[str, ...]:
+    """The outputs that start past the beginning of the last axis."""
+    last_axis = (-1, len(graph.shape(node.inputs[0]) or ()) - 1)
+    if node.kind == "Split":
+        return node.outputs[1:] if node.attributes.get("axis", 0) in last_axis else ()
+    starts = graph.argument(node, "starts", 1) or []
+    axes = graph.argument(node, "axes", 3) or range(len(starts))
+    return node.outputs if any(start and axis in last_axis for start, axis in zip(starts, axes, strict=True)) else ()
+
+
+def transfer_findings(estimate: Estimate) -> Iterator[Finding]:
+    """A warning on a chip that has the KernelDMA fault. On the others a note, since a model ships to them all."""
+    chip = estimate.chip if estimate.chip.kernel_dma_fault else load_chip(_CHIP_WITH_THE_DMA_FAULT)
+    fault = chip.kernel_dma_fault
+    assert fault is not None
+    slow = fault.bandwidth
+    struck = {
+        task.operator: task.work.kernel_per_core for task in estimate.tasks if fault.strikes(task.work.kernel_per_core)
+    }
+    for name, per_core in struck.items():
+        yield Finding(
+            "slow-weight-transfer",
+            Severity.WARNING if chip is estimate.chip else Severity.NOTE,
+            name,
+            f"it streams a multiple of {fault.period / 2**20:g} MiB of weights to each core, which on an {chip.title} "
+            f"cuts KernelDMA from about {chip.kernel_dma.value / 1e9:.0f} to {slow.value / 1e9:.0f} GB/s",
+            f"{per_core} bytes for each core",
+            f"pad or split its output channels, so that a core's share is {fault.margin // 1024} KiB or more from that",
+            measured(slow.source) if slow.basis is Basis.MEASURED else assumed(slow.source),
+        )

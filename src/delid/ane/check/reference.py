@@ -1,0 +1,82 @@
+"""The model in fp32, one operator at a time, through onnxruntime."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from delid.ane.check.distance import Tensors, rounded
+from delid.ane.compiler.graph.model import Array, Graph, Node
+from delid.ane.compiler.graph.runtime import Session, extract
+from delid.ane.compiler.placement import Operator
+
+_NARROW_FLOATS = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_LARGEST_BUILT_IN_CONSTANT = 64
+
+
+class Reference:
+    """Weights are passed to each run, so that a session is small and one can be kept for every operator."""
+
+    def __init__(self, graph: Graph, operators: Sequence[Operator]) -> None:
+        self.graph = graph
+        self.operators = operators
+        self._position = {node.name: index for index, node in enumerate(graph.nodes)}
+        self._sessions: dict[str, Session] = {}
+        small = {name: value for name, value in graph.constants.items() if value.size <= _LARGEST_BUILT_IN_CONSTANT}
+        self._wide = dataclasses.replace(
+            graph,
+            constants={name: self.widened(name, value) for name, value in small.items()},
+            types={name: _widened_type(value) for name, value in graph.types.items()},
+        )
+
+    def nodes_of(self, operator: Operator) -> list[Node]:
+        return [self.graph.nodes[index] for index in sorted(self._position[member.name] for member in operator.nodes)]
+
+    def widened(self, name: str, value: Any) -> Any:
+        """The value as the type that the tensor has here: its own, but float32 for the narrower floats."""
+        element = self.graph.element_type(name)
+        if not element:
+            return value
+        return np.asarray(
+            value, np.float32 if element in _NARROW_FLOATS else onnx.helper.tensor_dtype_to_np_dtype(element)
+        )
+
+    def run(self, operator: Operator, tensors: Tensors) -> dict[str, Any]:
+        return self._run(operator, tensors, lambda value: value)
+
+    def run_in_fp16(self, operator: Operator, tensors: Tensors) -> dict[str, Any]:
+        """The best that fp16 allows: exact arithmetic between rounded operands and a rounded result."""
+        return {name: rounded(value) for name, value in self._run(operator, tensors, rounded).items()}
+
+    def _run(self, operator: Operator, tensors: Tensors, prepare: Callable[[Array], Array]) -> dict[str, Any]:
+        nodes = self.nodes_of(operator)
+        if operator.name not in self._sessions:
+            model = extract(self._wide, [_widened_node(node) for node in nodes], operator.outputs)
+            label = f"{operator.kind} {operator.name!r}"
+            self._sessions[operator.name] = Session(model.SerializeToString(), label, threads=1)
+        weights = [name for node in nodes for name in node.reads if name in self.graph.constants]
+        feed = {name: self.graph.constants[name] for name in weights} | {
+            name: tensors[name] for name in operator.inputs
+        }
+        return self._sessions[operator.name].run(
+            {name: prepare(self.widened(name, value)) for name, value in feed.items()}
+        )
+
+
+def _widened_type(value_type: onnx.TypeProto) -> onnx.TypeProto:
+    if value_type.tensor_type.elem_type not in _NARROW_FLOATS:
+        return value_type
+    wide = onnx.TypeProto()
+    wide.CopyFrom(value_type)
+    wide.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    return wide
+
+
+def _widened_node(node: Node) -> Node:
+    if node.kind != "Cast" or node.attributes["to"] not in _NARROW_FLOATS:
+        return node
+    return Node.from_proto(
+        onnx.helper.make_node("Cast", node.inputs, node.outputs, node.name, to=onnx.TensorProto.FLOAT)
+    )

@@ -1,0 +1,17 @@
+"""The evidence that findings rest on."""
+
+from delid.core.evidence import assumed, decoded, measured
+
+_FORGE = "sbryngelson/ANEForge 0.4.0, bench/results"
+
+FP16 = measured(f"the ANE stores every tensor as fp16 ({_FORGE})")
+ACCUMULATOR_OVERFLOW = measured(f"an M1's sums become infinite from 32768 on ({_FORGE})")
+SMALL_PRODUCTS = measured(
+    f"ten M1 results match only if products are rounded to 2^-16 and small ones dropped ({_FORGE})"
+)
+TABLES = decoded("33-knot tables as in Apple's compiled programs; their interpolation is not yet bit-exact")
+SOFTPLUS_CLIFF = measured("apple/coremltools issue 2687; that the accumulator causes it is assumed")
+SLICE_OVERFLOW = measured(f"on M1 and M2, not on M4 and M5 ({_FORGE}); the simulator does not reproduce it")
+LIMITS = decoded("sbryngelson/ane-guide, chapters 4, 12, 17 and 24; Core ML may still place it otherwise")
+PLACEMENT = assumed("delid's own compiler; Core ML may place it otherwise")
+FLOAT32 = decoded("coremltools' guide to typed execution")

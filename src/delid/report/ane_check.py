@@ -1,0 +1,173 @@
+"""The check of a model, as a document and as JSON data."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from delid.ane.check import Check, LayerError
+from delid.ane.compiler.placement import Operator
+from delid.report.document import Block, Bullets, Column, Document, Figure, Heading, Paragraph, Table
+from delid.report.findings import finding_blocks
+from delid.report.quantities import plain, quantity
+from delid.report.svg import COLOURS, element, label, picture, rule, tooltip
+
+_SHOWN_ROWS = 20
+_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 760, 250, 60, 28, 228
+_DECADES = range(-5, 1)
+
+
+def check_data(check: Check) -> dict[str, Any]:
+    repair = check.repair
+    return {
+        "chip": check.chip.name,
+        "findings": check.findings,
+        "ane_share": check.ane_share,
+        "handovers": check.handovers,
+        "operators": [
+            {
+                "name": operator.name,
+                "kind": operator.kind,
+                "device": operator.device,
+                "reason": operator.reason,
+                "multiply_adds": operator.macs,
+                "nodes": [member.name for member in operator.nodes],
+            }
+            for operator in check.operators
+        ],
+        "output_errors": check.output_errors,
+        "layers": [vars(layer) | {"headroom": layer.headroom} for layer in check.layers],
+        "repair": repair and {"rewrites": repair.rewrites, "output_errors": repair.output_errors},
+    }
+
+
+def check_document(check: Check, name: str, *, all_rows: bool) -> Document:
+    """Without `all_rows`, a long table keeps only its most telling rows."""
+    blocks = [*_summary(check), Heading("Findings"), *finding_blocks(check.findings), *_repair(check)]
+    blocks += [Heading("Placement"), *_placement(check.operators, all_rows)]
+    if check.layers:
+        blocks += [Heading("Error by layer"), *_layers(check.layers, all_rows)]
+    return Document(f"{name} on the {check.chip.title}'s Neural Engine", blocks)
+
+
+def _error(value: float) -> str:
+    return "0" if value == 0 else f"{value:.1e}" if value < 0.01 or value >= 1e3 else f"{value:.3g}"
+
+
+def _summary(check: Check) -> Iterator[Block]:
+    on_ane = sum(operator.device == "ane" for operator in check.operators)
+    work = f", with {check.ane_share:.1%} of the multiply-adds" if any(op.macs for op in check.operators) else ""
+    handovers = f"{check.handovers} hand-over{'s' * (check.handovers != 1)}"
+    yield Paragraph(f"On the ANE: {on_ane} of {len(check.operators)} operators{work}; {handovers} with the CPU.")
+    if check.output_errors:
+        errors = ", ".join(f"`{name}` {_error(error)}" for name, error in check.output_errors.items())
+        yield Paragraph(f"Relative error against fp32: {errors}.")
+    else:
+        yield Paragraph("The numbers were not checked. For that, give inputs with `--input FILE.npz`.")
+    if check.chip.stands_in:
+        yield Paragraph(
+            f"The limits are the {check.chip.title}'s; the M1's task format and arithmetic stand in.", "note"
+        )
+
+
+def _repair(check: Check) -> Iterator[Block]:
+    repair = check.repair
+    if repair is None:
+        return
+    yield Heading("Rewrites")
+    yield Paragraph("`--fix FILE.onnx` writes a copy of the model with these:")
+    items = []
+    for kind in dict.fromkeys(rewrite.name for rewrite in repair.rewrites):
+        places = [f"`{rewrite.nodes[0]}`" for rewrite in repair.rewrites if rewrite.name == kind]
+        items.append(f"{kind} at {', '.join(places[:3])}" + (f" and {len(places) - 3} more" if places[3:] else ""))
+    yield Bullets(items)
+    if repair.output_errors:
+        columns = [Column("Output", "code"), Column("Error before", "number"), Column("Error after", "number")]
+        errors = repair.output_errors.items()
+        yield Table(columns, [[name, _error(check.output_errors[name]), _error(after)] for name, after in errors])
+
+
+def _placement(operators: Sequence[Operator], all_rows: bool) -> Iterator[Block]:
+    """One row for each operator, or in a long model for each run of operators that stay for the same reason."""
+    groups = [[operator] for operator in operators]
+    if not all_rows and len(groups) > _SHOWN_ROWS:
+        groups = [list(run) for _, run in groupby(operators, lambda op: op.reason and op.reason.code)]
+    shown = groups if all_rows else groups[:_SHOWN_ROWS]
+    columns = [
+        Column("Operator", "code"),
+        Column("Type"),
+        Column("On"),
+        Column("Multiply-adds", "number"),
+        Column("Why"),
+    ]
+    yield Table(columns, [_placement_row(group) for group in shown])
+    if len(shown) < len(groups):
+        yield Paragraph(
+            f"{sum(map(len, groups[len(shown) :]))} more operators follow. `-o` and `--json` list them all."
+        )
+
+
+def _placement_row(group: Sequence[Operator]) -> list[str]:
+    first, macs = group[0], sum(operator.macs for operator in group)
+    return [
+        first.name if len(group) == 1 else f"{first.name} to {group[-1].name}",
+        first.kind if len(group) == 1 else f"{len(group)} operators",
+        first.device.upper(),
+        quantity(macs) if macs else "",
+        first.reason.text if first.reason else "",
+    ]
+
+
+def _layers(layers: Sequence[LayerError], all_rows: bool) -> Iterator[Block]:
+    yield Paragraph(
+        "Each layer ran alone on its fp32 inputs. The error that it adds is split into fp16 rounding and the ANE's own "
+        "accumulator and tables. Carried is the error there in a whole run. Headroom is how far its sums can grow."
+    )
+    yield Figure(_error_plot(layers), "Relative error against fp32, layer by layer")
+    shown = layers
+    if not all_rows and len(layers) > _SHOWN_ROWS:
+        worst = set(sorted(layers, key=lambda layer: (layer.inherits, -layer.added))[:_SHOWN_ROWS])
+        shown = [layer for layer in layers if layer in worst]
+        yield Paragraph(f"The {len(shown)} of {len(layers)} layers that add the most. `-o` and `--json` list them all.")
+    numbers = ("Added", "Rounding", "Accumulator", "Table", "Carried", "Headroom")
+    columns = [Column("Layer", "code"), Column("Type"), *(Column(title, "number") for title in numbers)]
+    yield Table(columns, [_layer_row(layer) for layer in shown])
+
+
+def _layer_row(layer: LayerError) -> list[str]:
+    parts = [_error(part) if part else "" for part in (layer.rounding, layer.accumulator, layer.table)]
+    added = ["inherited", "", "", ""] if layer.inherits else [_error(layer.added), *parts]
+    return [
+        layer.name,
+        layer.kind,
+        *added,
+        _error(layer.carried),
+        f"{plain(layer.headroom)}×" if layer.headroom else "",
+    ]
+
+
+def _height_of(error: float) -> float:
+    decade = min(max(math.log10(error or 1e-30), _DECADES[0]), _DECADES[-1])
+    return _BOTTOM - (_BOTTOM - _TOP) * (decade - _DECADES[0]) / (len(_DECADES) - 1)
+
+
+def _error_plot(layers: Sequence[LayerError]) -> str:
+    """A bar for what each layer adds, in the colour of its largest part, and a line for what is carried."""
+    legend = ("added: rounding", "added: accumulator", "added: table", "carried")
+    parts = [
+        label(_LEFT + 150 * index, 14, f"■ {text}", "start", fill=COLOURS[index]) for index, text in enumerate(legend)
+    ]
+    for decade in _DECADES:
+        y = _height_of(10.0**decade)
+        parts += [rule(_LEFT, y, _WIDTH, y), label(_LEFT - 6, y + 4, f"1e{decade}" if decade else "≥ 1", "end")]
+    step = (_WIDTH - _LEFT) / len(layers)
+    width, points = min(step * 0.8, 24.0), []
+    for index, layer in enumerate(layers):
+        x, top = _LEFT + step * (index + 0.5), _height_of(0 if layer.inherits else layer.added)
+        causes = (layer.rounding, layer.accumulator, layer.table)
+        hint, colour = tooltip(f"{layer.name} adds {_error(layer.added)}"), COLOURS[causes.index(max(causes))]
+        parts.append(element("rect", hint, x=x - width / 2, y=top, width=width, height=_BOTTOM - top, fill=colour))
+        points.append(f"{x:.1f},{_height_of(layer.carried):.1f}")
+    parts.append(element("polyline", points=" ".join(points), fill="none", stroke=COLOURS[3], stroke_width=2))
+    parts.append(label((_LEFT + _WIDTH) / 2, _HEIGHT - 4, "layers, in the order that they run"))
+    return picture(_WIDTH, _HEIGHT, "error by layer", parts)
