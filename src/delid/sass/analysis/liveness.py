@@ -49,8 +49,8 @@ def _real(registers: set[Register]) -> Registers:
 class Liveness:
     """Compiled routines have no fixed calling convention, so their inputs and outputs follow from their use."""
 
-    def __init__(self, flow: Flow) -> None:
-        self._flow = flow
+    def __init__(self, flow: Flow, preserved: Mapping[int, Registers] | None = None) -> None:
+        self._flow, self._preserved = flow, preserved or {}
         self.uses = {
             instruction.address: self._use(instruction)
             for function in flow.functions
@@ -90,14 +90,15 @@ class Liveness:
     def _clobbered(self) -> Mapping[int, Registers]:
         clobbered: dict[int, set[Register]] = {function.entry: set() for function in self._flow.functions}
         for address, use in self.uses.items():
-            clobbered[self._flow.function_of[address].entry] |= use.writes
+            entry = self._flow.function_of[address].entry
+            clobbered[entry] |= use.writes.difference(self._preserved.get(entry, ()))
         changed = True
         while changed:
             changed = False
             for address, callees in self._flow.calls.items():
-                caller = clobbered[self._flow.function_of[address].entry]
-                size = len(caller)
-                caller.update(*(clobbered[callee] for callee in callees))
+                entry = self._flow.function_of[address].entry
+                caller, size = clobbered[entry], len(clobbered[entry])
+                caller.update(*[clobbered[callee].difference(self._preserved.get(entry, ())) for callee in callees])
                 changed |= len(caller) != size
         return {entry: frozenset(registers) for entry, registers in clobbered.items()}
 

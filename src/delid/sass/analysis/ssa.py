@@ -121,10 +121,11 @@ class Analysis:
         return all(each.op in CONVERGENCE or (each.op is Form.CALL and each.attr.entry in pure) for each in effects)
 
 
-def analyse(code: KernelCode) -> Analysis:
+def analyse(code: KernelCode, preserved: Mapping[int, frozenset[Register]] | None = None) -> Analysis:
+    """`preserved` gives, by a function's entry, the registers that its callers find unchanged."""
     wide = (at for each in code.parameters for at in range(each.offset, each.offset + each.size - 7, 4))
     flow, graph = control_flow(code), Graph(frozenset(wide))
-    context = Context(graph, flow, Liveness(flow), Leaves(code, graph))
+    context = Context(graph, flow, Liveness(flow, preserved), Leaves(code, graph))
     runs = [_execute(context, function) for function in flow.functions]
     return Analysis(
         code,

@@ -2,5 +2,5 @@
 
 from importlib import import_module
 
-for _name in ("constants", "wide", "comparisons", "arithmetic", "logic", "casts", "floats"):
+for _name in ("constants", "wide", "comparisons", "arithmetic", "logic", "casts", "floats", "library", "division"):
     import_module(f"{__name__}.{_name}")
