@@ -22,6 +22,7 @@ _FLOATS = {
     "__nv_bfloat16": ml_dtypes.bfloat16,
 }
 _INTEGER = re.compile(r"((unsigned|signed|long|short|char|int|bool|u?int\d+_t|s?size_t|ptrdiff_t) ?)+")
+_INTEGER_BITS = {"char": 8, "bool": 8, "short": 16, "long": 64, "_t": 64}
 
 
 def bare_type(parameter: Parameter) -> str:
@@ -34,6 +35,18 @@ def is_pointer(parameter: Parameter) -> bool | None:
     if type.endswith("*"):
         return True
     return False if parameter.size != _POINTER_BYTES or type in _FLOATS or _INTEGER.fullmatch(type) else None
+
+
+def element_type(parameter: Parameter) -> np.dtype[Any] | None:
+    """What a pointer points to, if that is a plain number."""
+    type = bare_type(parameter).removesuffix("*").strip()
+    if type in _FLOATS:
+        return np.dtype(_FLOATS[type])
+    if not _INTEGER.fullmatch(type):
+        return None
+    sized = re.search(r"int(\d+)_t", type)
+    bits = int(sized[1]) if sized else next((bits for word, bits in _INTEGER_BITS.items() if word in type), 32)
+    return np.dtype(f"{'uint' if type.startswith(('u', 'size_t', 'bool')) else 'int'}{bits}")
 
 
 def label(parameter: Parameter, position: int) -> str:
@@ -97,10 +110,17 @@ def _pointer(parameter: Parameter, buffer: Buffer, memory: AddressSpace) -> byte
         raise InputError("the buffer was freed, or belongs to another Gpu")
     if is_pointer(parameter) is False:
         raise InputError("it is not a pointer, but got an array")
-    dtype, wanted = buffer.numpy().dtype, _FLOATS.get(bare_type(parameter).removesuffix("*").strip())
-    if wanted is not None and dtype != wanted and dtype.type in _FLOATS.values():
-        raise InputError(f"it points to {np.dtype(wanted)}, but the array holds {dtype}")
+    dtype, wanted = buffer.numpy().dtype, element_type(parameter)
+    if wanted is not None and _is_mistaken(dtype, wanted):
+        raise InputError(f"it points to {wanted}, but the array holds {dtype}; convert it, or pass a view of its bytes")
     return buffer.address.to_bytes(_POINTER_BYTES, "little")
+
+
+def _is_mistaken(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """Arrays are often reinterpreted on purpose, so this is only the usual slip: NumPy's 64-bit defaults and the like."""
+    if given.type in _FLOATS.values() and wanted.type in _FLOATS.values():
+        return given != wanted
+    return given == np.int64 and wanted.itemsize in (2, 4)
 
 
 def _value(parameter: Parameter, argument: Any) -> bytes:

@@ -1,0 +1,105 @@
+"""The options that describe a launch, for every verb that runs a kernel. Use these names for the parameters, too."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from delid.core.errors import InputError
+
+if TYPE_CHECKING:
+    from delid.sass.code import KernelCode
+    from delid.sass.emulator.device import Outcome
+    from delid.sass.emulator.observers import Observers
+
+Grid = Annotated[str | None, typer.Option("--grid", metavar="X[,Y[,Z]]", help="Blocks in the grid.")]
+"""`grid`"""
+Block = Annotated[str | None, typer.Option("--block", metavar="X[,Y[,Z]]", help="Threads in a block.")]
+"""`block`"""
+Shared = Annotated[int | None, typer.Option("--shared", metavar="BYTES", help="Dynamic shared memory.")]
+"""`shared`"""
+Arguments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--arg",
+        "-a",
+        metavar="[NAME=]VALUE",
+        help="A kernel argument: a number, FILE.npy, FILE.npz:KEY, [1,2,3], hex:BYTES, null, or KIND[:TYPE]:SHAPE"
+        " such as normal:f16:64x64, where KIND is zeros, ones, range, normal, uniform or bits.",
+    ),
+]
+"""`arguments`"""
+OnlyBlock = Annotated[str | None, typer.Option("--only-block", metavar="X[,Y[,Z]]", help="Run this block alone.")]
+"""`only_block`"""
+Timeout = Annotated[float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop a kernel that runs longer.")]
+"""`timeout`"""
+
+
+@dataclass(frozen=True)
+class LaunchOptions:
+    grid: str | None
+    block: str | None
+    shared: int | None
+    arguments: list[str] | None
+    input_file: Path | None
+    only_block: str | None = None
+    timeout: float | None = None
+
+    @property
+    def is_given(self) -> bool:
+        return any((self.grid, self.block, self.shared, self.arguments, self.input_file, self.only_block))
+
+    def for_kernel(self, code: "KernelCode") -> "Launch":
+        """With arguments made afresh, the same each time."""
+        from delid.cli.arrays import read_arrays
+        from delid.cli.sass.values import bind
+
+        stored = read_arrays(self.input_file) if self.input_file else {}
+        names = {parameter.name for parameter in code.parameters}
+        shape = {key: stored.pop(key).tolist() for key in ("grid", "block", "shared") if key in stored.keys() - names}
+        grid = indices("--grid", self.grid) or shape.get("grid")
+        block = indices("--block", self.block) or shape.get("block") or code.required_block
+        if not grid or not block:
+            raise InputError(f"give the launch's shape, as in --grid 4 --block 256, to run {code.name}")
+        shared = shape.get("shared", 0) if self.shared is None else self.shared
+        arguments = bind(code, self.arguments or [], stored)
+        return Launch(code, grid, block, shared, arguments, indices("--only-block", self.only_block), self.timeout)
+
+
+@dataclass(frozen=True)
+class Launch:
+    code: "KernelCode"
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared: int
+    arguments: dict[str, Any]
+    """By name, in the kernel's order. A run updates the arrays in place."""
+    only_block: tuple[int, ...] | None
+    timeout: float | None
+
+    def run(
+        self, observers: "Observers", thread: tuple[int, ...] | None = None, deterministic: bool = False
+    ) -> "Outcome":
+        from delid.sass.emulator.device import Device, Options
+        from delid.sass.emulator.faults import KernelFault
+
+        options = Options(observers, self.only_block, thread or 0, deterministic, self.timeout)
+        try:
+            return Device().launch(self.code, self.grid, self.block, [*self.arguments.values()], self.shared, options)
+        except KernelFault as fault:
+            print(fault.output, end="", file=sys.stderr)
+            raise
+        except KeyboardInterrupt as interrupt:
+            print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
+            raise
+
+
+def indices(option: str, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    try:
+        return tuple(int(part) for part in text.strip("() ").lower().replace("x", ",").split(","))
+    except ValueError:
+        raise InputError(f"{option} takes one to three whole numbers, as in 16,16, not {text!r}") from None
