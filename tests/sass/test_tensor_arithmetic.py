@@ -74,7 +74,7 @@ def vectorised(product, a, b, c, metadata):
 @pytest.mark.parametrize("name", NATIVE)
 def test_the_plain_model_equals_an_h200(name):
     probe = PROBES[name]
-    trials = len(STYLES) * (1 if probe.a == "f64" or probe.n > 24 else 3)
+    trials = len(STYLES) * (1 if probe.a == "f64" or isinstance(probe, GroupProbe) else 2)
     recorded = np.load(RECORDED / "tensor_digests.npz")[name]
     np.testing.assert_array_equal(digests(plain(probe, trials)), recorded[:trials])
 

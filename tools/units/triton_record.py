@@ -108,6 +108,7 @@ CASES = (
 def build(case, capability=90):
     """Return the cubin and its dynamic shared bytes. This needs no GPU."""
     os.environ["DISABLE_MMA_V3"] = str(int(not case.wgmma))
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "1"  # it would hold this checkout's path
     signature = {name: f"*{kind}" for name, (kind, _) in case.buffers.items()}
     aligned = {(index,): [["tt.divisibility", 16]] for index in range(len(signature))}
     signature |= dict.fromkeys(case.constants, "constexpr")
