@@ -113,7 +113,11 @@ def _token_rates(study: Study) -> Iterator[Block]:
 def _call(study: Study) -> Iterator[Block]:
     estimate, total = study.detailed, study.detailed.total
     yield Heading("One call" if study.compiled else f"One token, {_setting(study.rates[0])}")
-    shares = ", ".join(f"{name} {time / total.seconds:.0%}" for name, time in total.seconds_bound_by.items())
+    shares = ", ".join(
+        f"{name} {time / total.seconds:.0%}"
+        for name, time in total.seconds_bound_by.items()
+        if time > total.seconds / 100
+    )
     copied = " in and ".join(quantity(size, "B") for size in estimate.host_bytes)
     rows = [
         ("device", estimate.device_seconds, f"{_count(len(estimate.tasks), 'task')}, bound by {shares or 'nothing'}"),
@@ -126,7 +130,7 @@ def _call(study: Study) -> Iterator[Block]:
     if estimate.tasks:
         yield Paragraph(
             f"{quantity(total.operations, 'OP')} on {quantity(total.dram_bytes, 'B')} of DRAM traffic is "
-            f"{plain(total.intensity)} operations a byte, at {quantity(total.operations / total.seconds, 'OP/s')}."
+            f"{plain(total.intensity)} OP/B, at {quantity(total.operations / total.seconds, 'OP/s')}."
         )
     yield from _warnings(estimate)
 
@@ -146,7 +150,8 @@ def _warnings(estimate: Estimate) -> Iterator[Block]:
 
 def _breakdown(estimate: Estimate, every_task: bool) -> Iterator[Block]:
     tasks = [OperatorTime(f"{index} {task.operator}", (task,)) for index, task in enumerate(estimate.tasks)]
-    tables = [("Operator", estimate.operators)] + [("Task", tuple(tasks))] * every_task
+    few_and_finer = len(estimate.operators) < len(tasks) <= _MOST_ROWS
+    tables = [("Operator", estimate.operators)] + [("Task", tuple(tasks))] * (every_task or few_and_finer)
     for kind, parts in tables if tasks else ():
         yield Heading(f"{kind}s")
         shown = parts

@@ -10,7 +10,7 @@ from delid.report.svg import COLOURS, element, label, picture, rule, tooltip
 _WIDTH = 720
 _ROOFLINE_LEFT, _ROOFLINE_TOP, _ROOFLINE_BOTTOM, _RIGHT = 84, 12, 320, 704
 _LANES_LEFT, _LANE_HEIGHT = 110, 26
-_LABELLED_POINTS = 6
+_LABELLED_POINTS = 4
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,12 @@ def _marks(points: Sequence[Point], x: _LogAxis, y: _LogAxis) -> Iterator[str]:
         cx, cy, radius = x(point.intensity), y(point.operations_per_second), 3 + 6 * math.sqrt(point.share)
         hint = f"{point.name}: {plain(point.intensity)} a byte, {quantity(point.operations_per_second, 'OP/s')}"
         yield element("circle", tooltip(hint), cx=cx, cy=cy, r=radius, fill=COLOURS[0], opacity="0.65")
-        if len(labelled) < _LABELLED_POINTS and all(abs(cx - a) > 180 or abs(cy - b) > 14 for a, b in labelled):
+        apart = all(abs(cx - a) > 190 or abs(cy - b) > 14 for a, b in labelled)
+        if apart and len(labelled) < _LABELLED_POINTS and point.share >= 0.01:
             labelled.append((cx, cy))
             name = point.name if len(point.name) <= 28 else f"…{point.name[-27:]}"
-            side = -1 if cx > x.end - 180 else 1
-            yield label(cx + side * (radius + 3), cy + 12, name, "start" if side > 0 else "end")
+            # Below and to the right there is no roof to cross.
+            yield label(min(cx + radius, x.end - 6.5 * len(name)), cy + radius + 11, name, "start")
 
 
 def _ticks(end: float) -> list[float]:

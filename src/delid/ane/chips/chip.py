@@ -6,9 +6,9 @@ from enum import StrEnum
 FIGURES = {
     "rated_compute": ("peak of the cores", "OP/s"),
     "dram": ("DRAM", "B/s"),
-    "gpu_read": ("the GPU reading DRAM, for comparison", "B/s"),
-    "compute": ("fp16 on the cores with every lane busy", "OP/s"),
-    "elementwise": ("elements through the planar engine, a bypass or a depthwise task", "/s"),
+    "gpu_read": ("the GPU reading DRAM", "B/s"),
+    "compute": ("fp16 with every lane busy", "OP/s"),
+    "elementwise": ("planar, bypass and depthwise elements", "/s"),
     "kernel_dma": ("KernelDMA", "B/s"),
     "tile_dma": ("TileDMA", "B/s"),
     "task_overhead": ("starting a task", "s"),

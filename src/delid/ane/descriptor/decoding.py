@@ -49,7 +49,7 @@ _MODE_ADDRESSES = [address for address, name in REGISTERS.items() if name in _MO
 _TWO_SOURCES = {TaskType.BINARY, TaskType.GAIN_OFFSET, TaskType.BINARY_REDUCTION}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def decode(task: Task) -> Operation:
     _refuse_unknown_bits(task)
     type = _mode(task, "Common.Cfg.TaskType", TaskType)

@@ -34,15 +34,19 @@ _CONDITIONS = ("{}", "|{}|", "({} = 0)", "({} > 0)", "({} ≥ 0)", "({} ≤ 0)",
 
 def describe(operation: Operation) -> str:
     """One line: what is computed, on which shapes, from where to where."""
+    shapes = f"{operation.shape}" + (f" → {operation.out}" if operation.out != operation.shape else "")
+    route = " and ".join(_place(place) for place, _ in sources_of(operation))
+    return f"{action(operation)}; {shapes}; {route} → {_place(operation.result)}"
+
+
+def action(operation: Operation) -> str:
     if isinstance(operation, Elementwise):
         what = _formula(operation)
     elif isinstance(operation, Pooling):
         what = _scaled(f"{operation.reduction.name.lower()} pooling {_window(operation.window)}", operation.final_scale)
     else:
         what = _on_cores(operation)
-    shapes = f"{operation.shape}" + (f" → {operation.out}" if operation.out != operation.shape else "")
-    route = " and ".join(_place(place) for place, _ in sources_of(operation))
-    return f"{what}{', ReLU' * operation.relu}; {shapes}; {route} → {_place(operation.result)}"
+    return what + ", ReLU" * operation.relu
 
 
 def assumptions(operation: Operation) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from delid.core.errors import InputError
 _ALIGNMENT = 256
 
 # A program that runs again reuses its tasks, and with them what was decoded from them.
-_parse = lru_cache(maxsize=4096)(Task.from_bytes)
+_parse = lru_cache(maxsize=16384)(Task.from_bytes)
 
 
 def link(tasks: Sequence[Task]) -> bytes:

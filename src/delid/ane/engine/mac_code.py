@@ -23,6 +23,8 @@ T = TypeVar("T")
 STRETCH = 128
 """Products that are summed between two checks of the range."""
 
+_PIECE = 8
+"""Lanes that are gathered together: with one load if they are adjacent, and else from few enough cache lines."""
 _LIMIT = OVERFLOW / STEP
 _FLOAT_ORIGIN, _DOUBLE_ORIGIN = 1.5 * 2**23, 1.5 * 2**52
 _FLOAT_REACH = 0.99 * 2**22
@@ -151,29 +153,22 @@ class _Reader:
         return self.f.math("sqrt", self.squares.get().reduce("fmax"))
 
     def _gather(self, products: Value, length: Value) -> None:
-        f, width = self.f, self.width
-        offsets = f.load(I64.vector(width), self.offsets)
-        distances = offsets - offsets.lane(0)
+        with self.f.range(0, self.width, step=_PIECE) as first:
+            self._gather_piece(products, length, first, min(_PIECE, self.width))
 
-        def copy(type: Type, k: Value, lane: Value) -> None:
-            half = _at(f, type, self.data, _at(f, I64, products, k) + _at(f, I64, self.offsets, lane))
-            f.store(half, self.halves.element(I16, k * width + lane))
+    def _gather_piece(self, products: Value, length: Value, first: Value, lanes: int) -> None:
+        f = self.f
+        offsets = _at(f, I64.vector(lanes), self.offsets, first)
 
-        def adjacent() -> None:
+        def copy(type: Type, starts: range) -> None:
+            sources = {lane: self.data.element(I16, offsets.lane(lane)) for lane in starts}
             with f.range(0, length) as k:
-                copy(I16.vector(width), k, f.const(I64, 0))
+                product, target = _at(f, I64, products, k), self.halves.element(I16, k * self.width + first)
+                for lane, source in sources.items():
+                    f.store(_at(f, type, source, product), target.element(I16, lane))
 
-        def near() -> None:
-            with f.range(0, length) as k, f.range(0, width) as lane:
-                copy(I16, k, lane)
-
-        def far() -> None:
-            with f.range(0, width) as lane, f.range(0, length) as k:
-                copy(I16, k, lane)
-
-        # The inner loop follows the axis that stays within a cache line.
-        is_adjacent = distances.eq(f.const_vector(I64, range(width))).all()
-        f.choose(is_adjacent, adjacent, lambda: f.choose(distances.lane(min(1, width - 1)) < 8, near, far))
+        adjacent = (offsets - offsets.lane(0)).eq(f.const_vector(I64, range(lanes))).all()
+        f.choose(adjacent, lambda: copy(I16.vector(lanes), range(1)), lambda: copy(I16, range(lanes)))
 
 
 class _Panels:

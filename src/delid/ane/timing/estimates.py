@@ -8,6 +8,7 @@ from functools import cached_property
 
 from delid.ane.chips import Chip
 from delid.ane.descriptor import Image, Tensor
+from delid.ane.descriptor.description import action
 from delid.ane.timing.tasks import Resource, TaskTime, Work, time_task
 
 
@@ -118,7 +119,7 @@ def estimate(
     cpu_operators: Iterable[str] = (),
 ) -> Estimate:
     """`labels` names each task's operator. `calls` gives the tasks of each call through the driver."""
-    names = [f"task {index}" for index in range(image.task_count)] if labels is None else labels
+    names = labels or [f"{index}: {action(operation)}" for index, operation in enumerate(image.operations)]
     tasks = tuple(
         time_task(Work.of(operation, task.size), chip, name)
         for task, operation, name in zip(image.tasks, image.operations, names, strict=True)
