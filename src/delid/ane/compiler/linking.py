@@ -87,7 +87,7 @@ def _stages(
             yield AneStage(range(start, start + len(steps)), tuple(writes), tuple(reads))
             start += len(steps)
     if constant := [name for name in graph.outputs if name in graph.constants]:
-        yield CpuStage(extract(graph, [], constant).SerializeToString())
+        yield CpuStage(extract(graph, [], constant).SerializeToString(), tuple(constant))
 
 
 def _cpu_stage(graph: Graph, nodes: Sequence[Node], runs: Sequence[Sequence[Lowered]]) -> CpuStage:
@@ -95,7 +95,7 @@ def _cpu_stage(graph: Graph, nodes: Sequence[Node], runs: Sequence[Sequence[Lowe
     needed = {name for run in runs for item in run if item.node not in inside for name in item.node.reads}
     outputs = [name for node in nodes for name in node.outputs if name in needed or name in graph.outputs]
     try:
-        return CpuStage(extract(graph, nodes, outputs).SerializeToString())
+        return CpuStage(extract(graph, nodes, outputs).SerializeToString(), tuple(outputs))
     except (EncodeError, ValueError) as problem:
         raise UnsupportedError(f"the CPU's part at {nodes[0].name!r} exceeds the 2 GB that ONNX holds") from problem
 

@@ -54,6 +54,7 @@ class AneStage:
 class CpuStage:
     model: bytes = field(repr=False)
     """Serialised ONNX."""
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)

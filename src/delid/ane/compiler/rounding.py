@@ -23,6 +23,8 @@ def measure_loss(name: str, exact: NDArray[Any], rounded: Halves) -> Rounding | 
     """Return None if no value became infinite or zero."""
     if exact.dtype == np.float16 or exact.dtype == np.bool_:
         return None
+    if exact.dtype.kind != "f":
+        exact = exact.astype(np.float64)
     order = np.argsort(rounded.strides)[::-1]
     before, after = exact.transpose(order).reshape(-1), rounded.transpose(order).reshape(-1).view(np.uint16)
     infinite = zeroed = 0

@@ -90,6 +90,7 @@ def _verify(plan: Plan, image: Image) -> None:
         np.dtype(value.dtype)
     if not {value.name for value in plan.inputs}.issuperset(plan.states):
         raise ValueError("a state is not an input")
+    _verify_flow(plan)
     stages = [stage for stage in plan.stages if isinstance(stage, AneStage)]
     for tasks in [*(stage.tasks for stage in stages), *(operator.tasks for operator in plan.operators)]:
         if tasks and not 0 <= tasks.start < tasks.stop <= image.task_count:
@@ -100,3 +101,15 @@ def _verify(plan: Plan, image: Image) -> None:
         inside = min((port.offset, *port.strides, *port.shape)) >= 0 and last < image.buffers.get(port.bar, 0)
         if port.stored != "float16" or not inside or port.bytes > image.buffers[port.bar]:
             raise ValueError(f"{port.name!r} lies outside its buffer")
+
+
+def _verify_flow(plan: Plan) -> None:
+    known = {value.name for value in plan.inputs}
+    missing: set[str] = set()
+    for stage in plan.stages:
+        if isinstance(stage, AneStage):
+            missing |= {port.name for port in stage.writes} - known
+        known.update((port.name for port in stage.reads) if isinstance(stage, AneStage) else stage.outputs)
+    missing |= {*(value.name for value in plan.outputs), *plan.states.values()} - known
+    if missing:
+        raise ValueError(f"nothing computes {min(missing)!r}")

@@ -89,19 +89,18 @@ def leaky(slope: float) -> Table:
     return Table.lines((slope, 0), (1, 0), (-_INF, _INF), (-_INF * np.sign(slope) if slope else 0, _INF))
 
 
-def exponential_unit(floor: float, slope: float) -> Table:
-    """`floor * (1 - e^x)` below zero and `slope * x` above, with the knots of Apple's SELU."""
-    floor = float(np.float16(floor))
-    knots = _half(0.0 - floor * np.expm1(_KNOT / 4 - 8))
-    return Table(
-        knots, 2, Indexing.NEGATIVE, limits=(-8, _INF), beyond=(floor, _INF), left=(0, floor), right=(slope, 0)
-    )
+def exponential_unit(alpha: float, gamma: float = 1.0) -> Table:
+    """`gamma * alpha * (e^x - 1)` below zero and `gamma * x` above, rounded at each step as Apple's SELU is."""
+    alpha, gamma = _half(np.array([alpha, gamma]))
+    knots = _half(gamma * np.array(_half(alpha * np.expm1(_KNOT / 4 - 8))))
+    floor, rise = -alpha * gamma, (gamma, 0)
+    return Table(knots, 2, Indexing.NEGATIVE, limits=(-8, _INF), beyond=(floor, _INF), left=(0, floor), right=rise)
 
 
-def fit(function: Function, resolution: int, symmetry: Symmetry = Symmetry.NONE, *, bounded: bool = False) -> Table:
-    """A table from 0 to 32 knots of 2^-resolution, whose interpolation is nearest to the function in least squares.
+def fit(function: Function, resolution: int, symmetry: Symmetry = Symmetry.NONE) -> Table:
+    """A table from 0 up, with knots 2^-resolution apart, whose interpolation is nearest in least squares.
 
-    Both ends are exact. Past the last knot the table stays level if `bounded`, and else follows the last segment.
+    Both ends are exact, and past the last knot the table stays level.
     """
     positions = np.linspace(0, 32, 32 * 16 + 1)
     weights = np.maximum(0, 1 - np.abs(positions[:, None] - _KNOT))
@@ -109,24 +108,15 @@ def fit(function: Function, resolution: int, symmetry: Symmetry = Symmetry.NONE,
     ends = wanted[[0, -1]]
     inner = np.linalg.lstsq(weights[:, 1:-1], wanted - weights[:, [0, -1]] @ ends, rcond=None)[0]
     knots = _half(np.concatenate([ends[:1], inner, ends[1:]]))
-    reach = 32 / 2.0**resolution
-    slope = 0.0 if bounded else (knots[-1] - knots[-2]) * 2.0**resolution
-    return Table(
-        knots,
-        resolution,
-        symmetry=symmetry,
-        limits=(-_INF, _INF),
-        beyond=(knots[0], knots[-1] if bounded else math.copysign(_INF, slope)),
-        left=(0, knots[0]),
-        right=(slope, knots[-1] - slope * reach),
-    )
+    first, last = knots[0], knots[-1]
+    return Table(knots, resolution, symmetry=symmetry, beyond=(first, last), left=(0, first), right=(0, last))
 
 
 APPLE_TABLES = {
     "tanh": TANH,
     "sigmoid": SIGMOID,
     "gelu": GELU,
-    "selu": exponential_unit(-SELU_ALPHA * SELU_GAMMA, SELU_GAMMA),
+    "selu": exponential_unit(SELU_ALPHA, SELU_GAMMA),
     "2^x": EXP2,
     "log2": LOG2,
     "reciprocal": RECIPROCAL,

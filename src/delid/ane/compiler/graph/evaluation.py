@@ -22,6 +22,7 @@ _REARRANGEMENTS: dict[str, _Form] = {
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), lambda node, x, shape: x.reshape(shape)),
 }
 _PLAIN_NUMBERS = "biuf"
+_LITERALS = {"value_float": "float32", "value_int": "int64"}
 
 
 def evaluate(graph: Graph, node: Node) -> dict[str, Array] | None:
@@ -72,8 +73,7 @@ def read_tensor(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
 
 def _by_numpy(graph: Graph, node: Node) -> Array | None:
     if node.kind == "Constant":
-        tensor = node.attributes.get("value") or node.attributes.get("sparse_value")
-        return None if tensor is None else read_tensor(tensor)
+        return _constant(node)
     shape = graph.shape(node.outputs[0])
     if shape is None or not node.input(0):
         return None
@@ -92,6 +92,15 @@ def _by_numpy(graph: Graph, node: Node) -> Array | None:
             return x.take(graph.constants[node.inputs[1]], node.attributes.get("axis", 0))
         case "Cast":
             return _cast(x, graph.dtype(node.outputs[0]))
+    return None
+
+
+def _constant(node: Node) -> Array | None:
+    for name, value in node.attributes.items():
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return read_tensor(value)
+        if dtype := _LITERALS.get(name.removesuffix("s")):
+            return np.array(value, dtype)
     return None
 
 

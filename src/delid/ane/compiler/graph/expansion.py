@@ -8,7 +8,7 @@ from delid.ane.compiler.graph.inference import find_schema
 from delid.ane.compiler.graph.model import Graph, Node
 
 # Operators that have no lowering of their own, and that ONNX defines through simpler ones.
-_DEFINED_BY_FUNCTION = frozenset({"Attention", "RotaryEmbedding", "CenterCropPad"})
+_DEFINED_BY_FUNCTION = frozenset({"Attention", "RotaryEmbedding"})
 
 
 def expand(graph: Graph, node: Node) -> list[onnx.NodeProto] | None:

@@ -53,7 +53,7 @@ class Session:
 
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Any]:
         """Compute every output from whichever of `tensors` the model reads."""
-        feed = {value.name: tensors[value.name] for value in self._session.get_inputs()}
+        feed = {value.name: tensors[value.name] for value in self._session.get_inputs() if value.name in tensors}
         names = [value.name for value in self._session.get_outputs()]
         try:
             return dict(zip(names, self._session.run(names, feed), strict=True))

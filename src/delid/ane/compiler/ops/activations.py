@@ -24,12 +24,12 @@ LN_2 = math.log(2)
 
 @functools.cache
 def _erf_table() -> Table:
-    return tables.fit(np.vectorize(math.erf), 3, Symmetry.ODD, bounded=True)
+    return tables.fit(np.vectorize(math.erf), 3, Symmetry.ODD)
 
 
 @functools.cache
 def _sine_table() -> Table:
-    return tables.fit(np.sin, 3, Symmetry.ODD, bounded=True)
+    return tables.fit(np.sin, 3, Symmetry.ODD)
 
 
 def _clip(graph: Graph, node: Node) -> Activation | None:
@@ -53,12 +53,12 @@ def _hard_sigmoid(graph: Graph, node: Node) -> Activation:
 
 def _selu(graph: Graph, node: Node) -> Activation:
     gamma = node.attributes.get("gamma", tables.SELU_GAMMA)
-    return Activation(table=tables.exponential_unit(-gamma * node.attributes.get("alpha", tables.SELU_ALPHA), gamma))
+    return Activation(table=tables.exponential_unit(node.attributes.get("alpha", tables.SELU_ALPHA), gamma))
 
 
 def _celu(graph: Graph, node: Node) -> Activation:
     alpha = node.attributes.get("alpha", 1.0)
-    return Activation(1 / alpha, table=tables.exponential_unit(-alpha, alpha))
+    return Activation(1 / alpha, table=tables.exponential_unit(1, alpha))
 
 
 def _prelu(graph: Graph, node: Node) -> Activation | None:
@@ -73,7 +73,7 @@ def _always(activation: Activation) -> Callable[[Graph, Node], Activation]:
 _ACTIVATIONS: dict[str, Callable[[Graph, Node], Activation | None]] = {
     "Celu": _celu,
     "Clip": _clip,
-    "Elu": lambda graph, node: Activation(table=tables.exponential_unit(-node.attributes.get("alpha", 1.0), 1)),
+    "Elu": lambda graph, node: Activation(table=tables.exponential_unit(node.attributes.get("alpha", 1.0))),
     "Erf": lambda graph, node: Activation(table=_erf_table()),
     "Exp": _always(Activation(LOG2_E, table=tables.EXP2)),
     "Gelu": _always(Activation(table=tables.GELU)),

@@ -1,7 +1,6 @@
 """Broadcast arithmetic, powers and rounding."""
 
 import functools
-from typing import Any
 
 import numpy as np
 import onnx
@@ -15,6 +14,8 @@ from delid.ane.compiler.tensor import Tensor
 from delid.ane.descriptor import Condition, Function
 
 _LARGEST_POWER_BY_PRODUCTS = 64
+_WHOLE_NUMBERS = 1536
+"""The middle of the range in which fp16 holds whole numbers only."""
 _POWER_TABLES = {0.5: tables.SQRT, -0.5: tables.RSQRT}
 
 
@@ -119,28 +120,22 @@ def _half_if_odd(ane: Builder, whole: Tensor) -> Tensor:
     return absolute(ane, ane.look_up(whole, tables.FRACTION, 0.5))
 
 
-def _ceiling(ane: Builder, x: Tensor, sign: float) -> Tensor:
-    """Apple's four tasks: the integer part, and one more where the fraction is positive. Sign -1 gives the floor."""
+@lowers("Ceil", "Floor")
+def ceil_or_floor(op: Site) -> Tensor:
+    """Apple's four tasks: the integer part, and one more where the fraction is positive."""
+    ane, x, sign = op.ane, op.x, 1.0 if op.node.kind == "Ceil" else -1.0
     step = ane.look_up(ane.look_up(x, tables.FRACTION, sign), tables.IS_POSITIVE)
     return ane.add(step, ane.look_up(x, tables.TRUNCATE), pre_scale=sign)
 
 
-@lowers("Ceil", "Floor")
-def ceil_or_floor(op: Site) -> Tensor:
-    return _ceiling(op.ane, op.x, 1.0 if op.node.kind == "Ceil" else -1.0)
-
-
-def _round_to_even(ane: Builder, x: Tensor) -> Tensor:
+@lowers("Round")
+def round_to_even(op: Site) -> Tensor:
+    ane, x = op.ane, op.x
     whole = ane.look_up(x, tables.TRUNCATE)
     fraction = absolute(ane, ane.look_up(x, tables.FRACTION))
     # The nudge of an odd integer part is less than any gap between fp16 values near one half.
     away = ane.add(_half_if_odd(ane, whole), fraction, pre_scale=2.0**-12, bias=-0.5, condition=Condition.GREATER)
     return ane.add(ane.multiply(away, ane.look_up(x, tables.SIGN)), whole)
-
-
-@lowers("Round")
-def lower_round(op: Site) -> Tensor:
-    return _round_to_even(op.ane, op.x)
 
 
 @lowers("FakeQuantize")
@@ -152,15 +147,13 @@ def fake_quantize(op: Site) -> Tensor:
         stored = onnx.helper.tensor_dtype_to_np_dtype(declared)
     if scale is None or stored not in (np.int8, np.uint8) or op.attribute("block_size", 0):
         raise NotOnAne("data-type", "the ANE quantises only to 8 bits, with constant scales")
-    ane.note("activations stay in fp16, rounded to the 8-bit grid")
+    ane.note("activations stay in fp16, rounded to the 8-bit grid with ties upwards")
     shape = (-1, *[1] * (op.x.rank - 1 - op.axis(1))) if scale.size > 1 else ()
     step = scale.astype(np.float64).reshape(shape)
-    offset = np.zeros(()) if zero is None else zero.astype(np.float64).reshape(shape)
-    y = _round_to_even(ane, _scaled(ane, op.x, 1 / step))
-    y = ane.planar(y, ane.constant(np.iinfo(stored).min - offset), function=Function.MAX)
-    y = ane.planar(y, ane.constant(np.iinfo(stored).max - offset), function=Function.MIN)
-    return _scaled(ane, y, step)
-
-
-def _scaled(ane: Builder, x: Tensor, factor: Any) -> Tensor:
-    return ane.planar(x, final_scale=float(factor)) if factor.ndim == 0 else ane.multiply(x, ane.constant(factor))
+    origin = _WHOLE_NUMBERS + (np.zeros(()) if zero is None else zero.astype(np.float64).reshape(shape))
+    saturation = tables.clip(_WHOLE_NUMBERS + np.iinfo(stored).min, _WHOLE_NUMBERS + np.iinfo(stored).max)
+    if not shape:
+        codes = ane.look_up(ane.planar(op.x, final_scale=float(1 / step), epsilon=float(origin)), saturation)
+        return ane.planar(codes, bias=float(-origin), final_scale=float(step))
+    codes = ane.look_up(ane.add(ane.multiply(op.x, ane.constant(1 / step)), ane.constant(origin)), saturation)
+    return ane.multiply(ane.subtract(codes, ane.constant(origin)), ane.constant(step))

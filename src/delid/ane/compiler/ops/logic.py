@@ -37,20 +37,15 @@ def lower_not(op: Site) -> Tensor:
     return _negation(op.ane, op.x)
 
 
-@lowers("IsNaN")
-def is_nan(op: Site) -> Tensor:
-    op.ane.note("always false: the ANE never makes a NaN, and reads one as a large number")
-    return op.ane.planar(op.x, scale=0.0, condition=Condition.NOT_EQUAL)
-
-
-@lowers("IsInf")
-def is_inf(op: Site) -> Tensor:
-    ane, largest = op.ane, float(np.finfo(np.float16).max)
+@lowers("IsNaN", "IsInf")
+def is_special(op: Site) -> Tensor:
+    """The ANE reads infinity as 65536 and a NaN as more than that. It makes no NaN, but the host may write one."""
+    condition = Condition.EQUAL if op.node.kind == "IsInf" else Condition.GREATER
     above, below = (
-        ane.planar(op.x, scale=sign * op.attribute(name, 1), bias=-largest, condition=Condition.GREATER)
+        op.ane.planar(op.x, scale=sign * op.attribute(name, 1), bias=-np.inf, condition=condition)
         for name, sign in (("detect_positive", 1.0), ("detect_negative", -1.0))
     )
-    return ane.add(above, below)
+    return op.ane.add(above, below)
 
 
 @lowers("Where")

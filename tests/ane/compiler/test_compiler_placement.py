@@ -1,0 +1,116 @@
+"""What runs where, how weights are streamed, and where tensors live."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_cases import agrees, build, check, normal, positive
+
+from delid import ane
+from delid.ane.descriptor import CHAIN, L2, Dram, kernel_of
+from delid.ane.frontends.annotations import Annotations, write_annotations
+from delid.core.errors import InputError
+
+
+def test_each_fallback_has_its_reason_and_the_rest_stays_on_the_ane():
+    nodes = """
+        e = Gather(table, ids); six = Reshape(e, deep); back = Reshape(six, flat); m = MatMul(back, w)
+        top, at = TopK(m, k); y = Sigmoid(top); next = Add(at, k); wide = Relu(long)"""
+    feed = {"ids": np.array([3, 1]), "long": normal(1, 1, 1, 20000)}
+    constants = {"table": normal(5, 8), "deep": [1, 1, 2, 2, 2, 2], "flat": [2, 8], "w": normal(8, 6), "k": [2]}
+    cpu = {"e": "unsupported", "six": "rank", "back": "rank", "top": "unsupported", "next": "data-type", "wide": "size"}
+    program = check(nodes, feed, outputs=["y", "next", "wide"], cpu=cpu, **constants)
+    assert (program.handovers, program.ane_share) == (3, 1.0)
+    assert program.estimate().calls == 2
+
+
+def test_independent_fallbacks_share_one_handover():
+    nodes = "a = Relu(x); b = Tan(a); c = Abs(b); d = Tanh(x); e = Asin(d); f = Neg(e); y = Add(c, f)"
+    program = check(nodes, {"x": normal(8, scale=0.3)}, tolerance=1e-2, cpu=dict.fromkeys("be", "unsupported"))
+    assert program.handovers == 2
+
+
+def test_a_tensor_and_its_rearranged_copy_outlive_a_handover():
+    nodes = "r = Relu(x); t = Tan(x); a = MatMul(r, t); b = MatMul(r, w); u = Tan(b); c = Add(a, u); y = Add(c, r)"
+    check(nodes, {"x": normal(8, 8, scale=0.3)}, cpu=dict.fromkeys("tu", "unsupported"), w=normal(8, 8, scale=0.2))
+
+
+def test_the_share_counts_multiply_adds_on_the_cpu():
+    nodes = "a = Conv(x, wide); y = Conv(a, w)"
+    program = check(
+        nodes, {"x": normal(1, 1, 1, 20)}, cpu={"a": "size"}, wide=normal(1, 1, 1, 15), w=normal(5, 1, 1, 1)
+    )
+    assert program.ane_share == 0.25
+
+
+def test_shapes_that_depend_on_data_stay_on_the_cpu_unless_the_model_declares_them():
+    feed = {"x": normal(6), "start": np.array([1]), "stop": np.array([4])}
+    model = build("s = Slice(x, start, stop); y = Relu(s)", feed)
+    assert agrees(model, feed, cpu=dict.fromkeys("sy", "dynamic-shape")).outputs == {"y": None}
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("s", onnx.TensorProto.FLOAT, [3]))
+    program = agrees(model, feed, cpu={"s": "dynamic-shape"})
+    with pytest.raises(InputError, match=r"'s' came out with shape \(4,\), but the model declares \(3,\)"):
+        program.run(feed | {"stop": [5]})
+
+
+def test_a_node_that_the_file_keeps_off_the_ane_is_not_fused():
+    feed = {"x": normal(2, 4)}
+    model = build("m = MatMul(x, w); y = Relu(m)", feed, w=normal(4, 4))
+    write_annotations(model, Annotations(cpu_nodes={"y": "it is declared fp32"}))
+    agrees(model, feed, cpu={"y": "declared"})
+
+
+def weight_bits(program):
+    return [layout.bits for op in program.image.operations if (layout := kernel_of(op).weights)]
+
+
+CODES = np.random.default_rng(0).integers(-128, 128, (64, 32), dtype=np.int8)
+
+
+@pytest.mark.parametrize(
+    ("dequantise", "codes", "scale", "zero", "bits"),
+    [
+        ("<axis=0>", CODES, positive(64) / 100, np.zeros(64, np.int8), 8),
+        ("", (CODES.astype(int) + 128).astype(np.uint8), 0.01, np.uint8(128), 8),
+        ("", CODES, 0.01, np.int8(3), 16),
+        ("<axis=1>", CODES, positive(32) / 100, np.zeros(32, np.int8), 16),
+    ],
+)
+def test_int8_weights_stream_as_bytes_when_a_scale_for_each_output_is_enough(dequantise, codes, scale, zero, bits):
+    nodes = f"d = DequantizeLinear{dequantise}(q, s, z); w = Transpose(d); m = MatMul(x, w); y = Mul(m, g)"
+    program = check(nodes, {"x": normal(3, 32)}, q=codes, s=scale, z=zero, g=normal(64))
+    assert weight_bits(program) == [bits]
+
+
+@pytest.mark.parametrize(("entries", "bits"), [(2, 1), (16, 4), (200, 8), (1000, 16)])
+def test_palettised_weights_stream_as_indices(entries, bits):
+    feed = {"x": normal(1, 16, 5, 5)}
+    model = build("y = Conv(x, w)", feed, w=np.random.default_rng(0).choice(normal(entries), (32, 16, 3, 3)))
+    plain = ane.compile(model).run(feed)["y"]
+    write_annotations(model, Annotations(weight_bits={"y": min(bits, 8)}))
+    program = ane.compile(model)
+    assert weight_bits(program) == [bits]
+    assert np.array_equal(program.run(feed)["y"], plain)
+
+
+@pytest.mark.parametrize(("side", "home"), [(8, L2), (300, Dram)])
+def test_an_intermediate_stays_in_l2_if_it_fits(side, home):
+    program = check("a = Conv(x, w); y = Conv(a, w)", {"x": normal(1, 8, side, side)}, w=normal(8, 8, 1, 1))
+    assert isinstance(program.image.operations[0].result, home)
+
+
+def test_a_result_larger_than_l2_streams_into_the_next_task():
+    program = check("y = Log(x)", {"x": positive(1200, 1000)})
+    assert program.image.operations[0].result is CHAIN
+    assert 3 not in program.image.buffers
+
+
+def test_scratch_memory_is_reused():
+    nodes = ";".join(f"t{index + 1} = Relu(t{index})" for index in range(8))
+    program = ane.compile(build(nodes, {"t0": normal(1024, 1024)}, outputs=["t8"]))
+    assert program.image.buffers[3] == 2 * program.image.buffers[4]
+
+
+def test_more_tensors_than_bars():
+    feed = {f"x{index}": normal(2, 3, seed=index) for index in range(20)}
+    nodes = ";".join(f"y{index} = Neg(x{index})" for index in range(20))
+    assert len(check(nodes, feed, tolerance=0, outputs=[f"y{index}" for index in range(20)]).image.tensors) == 28
