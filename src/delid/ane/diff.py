@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delid.ane.compiler.plan import AneStage
 from delid.ane.descriptor import Convolution, Dram, Image, Operation, Task, decode, describe, kernel_of, sources_of
 from delid.ane.descriptor.hardware import KERNEL_BAR
 from delid.ane.descriptor.packing import unpack_table, unpack_weights
 from delid.ane.engine.memory import Memory, check_size
+from delid.ane.program import Program
 from delid.core.errors import DelidError, InputError
 
 _LINKS = (
@@ -66,8 +68,8 @@ class Difference:
     tensors: tuple[Change, ...]
     tasks: tuple[TaskChange, ...]
     same_tasks: int
-    host_parts_differ: bool
-    """What the compiler stores beside the tasks: names, layouts, and operators that run on the CPU."""
+    host_parts_differ: bool = False
+    """The names or layouts of what the host copies, or the operators that run on the CPU."""
 
     @property
     def identical(self) -> bool:
@@ -97,7 +99,14 @@ class _Entry:
         return digest.digest()
 
 
-def compare(before: Image, after: Image) -> Difference:
+def compare(before: Program, after: Program) -> Difference:
+    difference = compare_images(before.image, after.image)
+    # Apple's programs have no host parts beyond the tensors, whose names are of no account.
+    compiled_here = bool(before.operators and after.operators)
+    return replace(difference, host_parts_differ=compiled_here and _host_parts(before) != _host_parts(after))
+
+
+def compare_images(before: Image, after: Image) -> Difference:
     if not before.task_count and not after.task_count:
         raise InputError("neither program has a task, so there is nothing to compare")
     old, new = _entries(before), _entries(after)
@@ -113,8 +122,11 @@ def compare(before: Image, after: Image) -> Difference:
                 TaskChange(first.side, second.side, fields, tuple(_data_changes(first.data(), second.data())))
             )
     tensors = tuple(_changes(_tensors(before), _tensors(after)))
-    both_compiled_here = bool(before.attachment and after.attachment)
-    return Difference(tensors, tuple(changes), same, both_compiled_here and before.attachment != after.attachment)
+    return Difference(tensors, tuple(changes), same)
+
+
+def _host_parts(program: Program) -> list[object]:
+    return [(stage.writes, stage.reads) if isinstance(stage, AneStage) else stage for stage in program.stages]
 
 
 def _entries(image: Image) -> list[_Entry]:

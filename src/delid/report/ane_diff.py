@@ -29,7 +29,7 @@ def _blocks(difference: Difference) -> Iterator[Block]:
     changed = len(tasks) - added - removed
     yield Paragraph(f"Tasks: {difference.same_tasks} the same, {changed} changed, {added} added, {removed} removed.")
     if difference.host_parts_differ:
-        yield Paragraph("What is stored beside the tasks differs: names, layouts, or operators that run on the CPU.")
+        yield Paragraph("The host's parts differ: names or layouts of what it copies, or operators on the CPU.")
     if difference.tensors:
         yield Heading("Tensors")
         rows = [

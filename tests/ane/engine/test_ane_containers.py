@@ -36,7 +36,7 @@ from delid.ane.descriptor import (
     strided_kernel,
     write_hwx,
 )
-from delid.ane.diff import compare
+from delid.ane.diff import compare_images
 from delid.ane.driver import Driver
 from delid.ane.timing import estimate
 from delid.core.errors import DelidError, InputError, UnsupportedError
@@ -83,7 +83,7 @@ def use_or_refuse(load):
     """Whatever the bytes, the outcome is a result or a DelidError."""
     with contextlib.suppress(DelidError):
         image = load()
-        compare(IMAGE, image)
+        compare_images(IMAGE, image)
         write_hwx(image)
         assert all(describe(operation) and assumptions(operation) is not None for operation in image.operations)
         assert estimate(image, load_chip("m3")).seconds > 0

@@ -63,7 +63,7 @@ def _within_limits(table: Table, x: Doubles) -> Doubles:
             return np.ldexp(interpolate(mantissa - 0.5), -exponent)
         case Indexing.SQRT | Indexing.RSQRT:
             root = interpolate(np.ldexp(mantissa, exponent % 2))
-            return np.ldexp(root, exponent // 2 if table.indexing is Indexing.SQRT else -(exponent // 2))
+            return np.asarray(np.ldexp(root, exponent // 2 * (1 if table.indexing is Indexing.SQRT else -1)))
     origin = _KNOT_OF_ZERO[table.indexing]
     position = np.ldexp(x, table.resolution) + origin
     left, right = (slope * x + intercept for slope, intercept in (_read(table.left), _read(table.right)))

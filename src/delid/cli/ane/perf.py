@@ -1,0 +1,108 @@
+"""`delid perf` on a model, a Neural Engine program, or a language model's config.json."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from delid.cli.ane.inputs import PROGRAM_SUFFIXES, ChipName, Shapes, open_program, parse_shapes
+from delid.cli.options import AsJson, File, InputFile, Output
+from delid.cli.output import emit, progress_bar
+from delid.core.errors import InputError
+from delid.core.progress import Progress
+
+if TYPE_CHECKING:
+    from delid.ane import Program
+    from delid.ane.timing.decoders import Decoder
+
+
+def _option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"ANE: {help}", show_default=False)
+
+
+Tasks = Annotated[bool, typer.Option("--tasks", help="ANE: list every operator and every task.")]
+Contexts = Annotated[list[int] | None, _option("--context", "TOKENS", "a language model's context length. Repeatable.")]
+WeightBits = Annotated[
+    list[int] | None, _option("--weight-bits", "BITS", "a language model's weight size. Repeatable.")
+]
+Target = Annotated[
+    float | None, _option("--target", "RATE", "the bandwidth that this many tokens or calls a second need.")
+]
+OverlapDma = Annotated[bool, typer.Option("--overlap-dma", help="ANE: what if KernelDMA and TileDMA overlapped?")]
+ThroughL2 = Annotated[bool, typer.Option("--weights-through-l2", help="ANE: what if weights came by TileDMA?")]
+KernelBandwidth = Annotated[float | None, _option("--kernel-bandwidth", "GB/S", "what if KernelDMA had this rate?")]
+TileBandwidth = Annotated[float | None, _option("--tile-bandwidth", "GB/S", "what if TileDMA had this rate?")]
+
+
+def command(
+    file: File,
+    chip: ChipName = None,
+    shapes: Shapes = None,
+    input_file: InputFile = None,
+    every_task: Tasks = False,
+    contexts: Contexts = None,
+    weight_bits: WeightBits = None,
+    target: Target = None,
+    overlap_dma: OverlapDma = False,
+    weights_through_l2: ThroughL2 = False,
+    kernel_bandwidth: KernelBandwidth = None,
+    tile_bandwidth: TileBandwidth = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.ane.chips import load_chip
+    from delid.ane.timing.language import token_rates
+    from delid.ane.timing.study import Study
+    from delid.ane.timing.what_if import altered
+    from delid.report import ane_perf
+
+    with progress_bar() as progress:
+        program, decoder = _open(file, chip, shapes, input_file, progress)
+    if decoder is None and (contexts or weight_bits):
+        raise InputError(f"--context and --weight-bits are for language models, and no decoder was found in {file}")
+    rates = (None if rate is None else rate * 1e9 for rate in (kernel_bandwidth, tile_bandwidth))
+    supposed = altered(program.chip if program else load_chip(chip or "m1"), overlap_dma, weights_through_l2, *rates)
+    study = Study(
+        compiled=program.estimate().on(supposed) if program else None,
+        decoder=decoder,
+        rates=token_rates(decoder, supposed, contexts or (), weight_bits or ()) if decoder else (),
+        target=target,
+    )
+    emit(
+        "ane-perf",
+        lambda: ane_perf.document(file.name, study, every_task),
+        lambda: ane_perf.data(study),
+        as_json=as_json,
+        output=output,
+    )
+    return 0
+
+
+def _open(
+    file: Path, chip: str | None, shapes: list[str] | None, input_file: Path | None, progress: Progress
+) -> "tuple[Program | None, Decoder | None]":
+    from delid.ane.timing.decoders import read_config
+
+    if file.suffix.lower() == ".json" or (file / "config.json").is_file():
+        if shapes or input_file:
+            raise InputError(f"{file} is a configuration: give --context, and not --shape or --input")
+        return None, read_config(file)
+    if file.suffix.lower() in PROGRAM_SUFFIXES:
+        return open_program(file, chip, shapes, None, progress), None
+    return _compile(file, chip or "m1", shapes, input_file, progress)
+
+
+def _compile(
+    file: Path, chip: str, shapes: list[str] | None, input_file: Path | None, progress: Progress
+) -> "tuple[Program, Decoder | None]":
+    from delid.ane.chips import load_chip
+    from delid.ane.compiler.pipeline import compile_graph, load_graph
+    from delid.ane.frontends import load_model, read_annotations
+    from delid.ane.timing.graph_decoders import decoder_in
+    from delid.cli.arrays import read_arrays
+
+    target, model = load_chip(chip), load_model(file)
+    examples = {name: array.shape for name, array in read_arrays(input_file).items()} if input_file else {}
+    graph, annotations = load_graph(model, examples | parse_shapes(shapes), progress), read_annotations(model)
+    del model  # Frees a copy of the weights before they are packed.
+    return compile_graph(graph, target, annotations, progress), decoder_in(graph, file.stem)
