@@ -4,17 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delid.core.errors import InputError
-from delid.sass.abi import driver_bank
+from delid.sass.abi import WIDE_FIELDS, driver_bank
 from delid.sass.code import Data, KernelCode, ModuleData
 from delid.sass.emulator.constants import BANK_BYTES, USER_BANK
 from delid.sass.emulator.geometry import Geometry
 from delid.sass.emulator.memory import AddressSpace, Buffer, zeros
 from delid.sass.emulator.state import FUNCTION_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS
 from delid.sass.instruction import INSTRUCTION_BYTES
+from delid.sass.ir.numbers import FORMATS
+from delid.sass.ir.primitives import Ty
 from delid.sass.names import demangled
 
 Bytes = NDArray[np.uint8]
 _WIDEST_READ = 32
+_RESERVED_SHARED_BYTES = 1 << 10
 
 
 class Image:
@@ -25,6 +28,9 @@ class Image:
         self.functions: list[str] = []
         """Every other symbol that was asked for. Its place here gives its address."""
         self._banks = {number: _empty_bank(data) for number, data in module.constant_banks.items()}
+        self._constant_window = 0
+        if user := module.constant_banks.get(USER_BANK):
+            self._constant_window = memory.map(self._banks[USER_BANK][: user.size], "constant memory").address
         for each in module.constant_variables:
             # A `__constant__` variable also has a generic address.
             self.globals[each.name] = memory.map(self._banks[USER_BANK][each.offset :][: each.size], each.name)
@@ -48,11 +54,11 @@ class Image:
         return self.globals.get(name) or plain[name]
 
     def banks(self, code: KernelCode, geometry: Geometry, parameters: bytes) -> dict[int, Bytes]:
-        layout, values = driver_bank(code.sm), _driver_values(geometry)
+        values = _driver_values(code.sm, geometry, self._constant_window)
         first = self._bank(Data(0))
-        for name, offset in layout.fields.items():
-            if name in values:
-                first[offset : offset + len(values[name])] = np.frombuffer(values[name], np.uint8)
+        for name, offset in driver_bank(code.sm).fields.items():
+            size = 8 if name in WIDE_FIELDS else 4
+            first[offset : offset + size] = list(values[name].to_bytes(size, "little"))
         start = min((parameter.offset for parameter in code.parameters), default=0)
         first[start : start + len(parameters)] = np.frombuffer(parameters, np.uint8)
         return self._banks | {number: self._bank(data) for number, data in code.constant_banks.items()} | {0: first}
@@ -72,20 +78,25 @@ def _empty_bank(data: Data) -> Bytes:
     return np.zeros(max(data.size, BANK_BYTES) + _WIDEST_READ, np.uint8)
 
 
-def _driver_values(geometry: Geometry) -> dict[str, bytes]:
-    words = {"stack_pointer": geometry.local_bytes, "dynamic_shared_bytes": geometry.dynamic_shared_bytes}
-    for axis, blocks, threads in zip("xyz", geometry.grid, geometry.block, strict=True):
-        words |= {f"gridDim.{axis}": blocks, f"blockDim.{axis}": threads}
-    pairs = {
+def _driver_values(sm: int, geometry: Geometry, constant_window: int) -> dict[str, int]:
+    """The emulated GPU has one multiprocessor, and its launches are neither clustered nor cooperative."""
+    values = {
         "shared_window": SHARED_WINDOW << WINDOW_BITS,
         "local_window": LOCAL_WINDOW << WINDOW_BITS,
-        "global_descriptor": 0,
+        "constant_window": constant_window,
+        "stack_pointer": geometry.local_bytes,
+        "dynamic_shared_bytes": geometry.dynamic_shared_bytes,
+        "reserved_shared_bytes": _RESERVED_SHARED_BYTES if sm >= 90 else 0,
+        "reserved_shared_offset": 0 if sm >= 90 else max(geometry.shared_bytes - _RESERVED_SHARED_BYTES, 0),
+        **dict.fromkeys(("global_descriptor", "is_cluster", "grid_sync_low", "grid_sync_high"), 0),
+        **dict.fromkeys(("grid_id", "multiprocessors", "cluster_blocks"), 1),
     }
-    sized = ((words, 4), (pairs, 8))
-    return {name: value.to_bytes(size, "little") for values, size in sized for name, value in values.items()}
+    for axis, blocks, threads in zip("xyz", geometry.grid, geometry.block, strict=True):
+        values |= {f"gridDim.{axis}": blocks, f"blockDim.{axis}": threads, f"clusters.{axis}": blocks}
+        values |= {f"clusterDim.{axis}": 1, f"inverse_clusterDim.{axis}": FORMATS[Ty.F32].one}
+    return values
 
 
 def known_driver_words(sm: int) -> frozenset[int]:
-    values = _driver_values(Geometry((1, 1, 1), (1, 1, 1), 0, 0, 0, 0))
-    fields = driver_bank(sm).fields.items()
-    return frozenset(offset + part for name, offset in fields for part in range(0, len(values.get(name, b"")), 4))
+    layout = driver_bank(sm)
+    return frozenset(offset for offset in range(0, layout.first_parameter, 4) if layout.field_at(offset))

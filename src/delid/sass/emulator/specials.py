@@ -7,6 +7,7 @@ from delid.jit import I32, Record, Value
 from delid.sass.emulator.state import LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS, lane_numbers
 
 _TICKS_PER_READING = 1000
+_WARP_SLOTS = 64
 _WARP_FIELDS = {
     "SR_TID.X": "thread_x",
     "SR_TID.Y": "thread_y",
@@ -14,7 +15,7 @@ _WARP_FIELDS = {
     "SR_WARPID": "index",
     "SR_ALIVE": "alive",
 }
-_BLOCK_FIELDS = {"SR_CTAID.X": "index_x", "SR_CTAID.Y": "index_y", "SR_CTAID.Z": "index_z"}
+_BLOCK_FIELDS = {"SR_CTAID.X": "index_x", "SR_CTAID.Y": "index_y", "SR_CTAID.Z": "index_z", "SR_SMEMSZ": "shared_bytes"}
 _OF_LANE: dict[str, Callable[[Value], Value]] = {
     "SR_LANEID": lambda lane: lane,
     "SR_EQMASK": lambda lane: 1 << lane,
@@ -26,8 +27,8 @@ _OF_LANE: dict[str, Callable[[Value], Value]] = {
 _CONSTANTS = {
     "SR_CgaCtaId": 0,
     "SR_VIRTUALSMID": 0,
-    "SR_SWINLO": 0,
-    "SR_LWINLO": 0,
+    "SR_CgaSize": 0,
+    "SR_VIRTCFG": _WARP_SLOTS << 8,
     "SR_SWINHI": SHARED_WINDOW << WINDOW_BITS - 32,
     "SR_LWINHI": LOCAL_WINDOW << WINDOW_BITS - 32,
 }

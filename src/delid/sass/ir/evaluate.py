@@ -119,3 +119,11 @@ def evaluate(roots: Iterable[Node], registers: Mapping[Register, int]) -> dict[N
             arguments = [values[argument] for argument in each.args]
             values[each] = apply(each.op, each.type, each.attr, each.args[0].type, arguments)
     return values
+
+
+def fold(operation: Node) -> int | None:
+    """The bits of a primitive whose arguments are all constants, or None if it is not pure."""
+    if operation.op not in PURE:
+        return None
+    arguments = [argument.attr for argument in operation.args]
+    return apply(operation.op, operation.type, operation.attr, operation.args[0].type, arguments)

@@ -6,6 +6,7 @@ from delid.sass.instruction import Address
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.isa.builder import DISCARD, Builder
 from delid.sass.isa.expr import ALWAYS, Expr, number, pack
+from delid.sass.isa.mbarrier import arrive_on_ampere
 from delid.sass.isa.memory import place, space_of
 from delid.sass.isa.registry import RECORDED, opcode
 
@@ -59,6 +60,9 @@ def _compare_and_swap(i: Builder) -> tuple[Expr, Expr]:
 def atomic(i: Builder) -> None:
     """Change a value in memory in one step, and return the old one."""
     done, d = i.predicate_output(), DISCARD if i.next_is(Address) else i.register()
+    if i.flag("ARRIVE"):
+        i.write(d, arrive_on_ampere(i))
+        return
     if i.flag("CAST"):
         i.hints("SPIN")
         swapped = _compare_and_swap(i)[1]

@@ -88,6 +88,24 @@ def error_barrier(i: Builder) -> None:
     """Wait until earlier accesses can no longer fault."""
 
 
+@opcode("ACQBULK", evidence=COMPILED)
+def wait_for_previous_grid(i: Builder) -> None:
+    """Wait until the kernel that this launch depends on has finished."""
+
+
+@opcode("PREEXIT", evidence=COMPILED)
+def release_next_grid(i: Builder) -> None:
+    """Let the kernel that depends on this launch start early."""
+
+
+@opcode("USETMAXREG", evidence=COMPILED)
+def set_register_count(i: Builder) -> None:
+    """Give registers back to the block's pool, or take more from it."""
+    i.hints("TRY_ALLOC", "DEALLOC", "CTAPOOL")
+    i.write(i.predicate_output(), ALWAYS)
+    i.integer()
+
+
 @opcode("YIELD", evidence=RECORDED)
 def yield_(i: Builder) -> None:
     """Let other lanes of the warp run."""
@@ -156,7 +174,7 @@ def _barrier_and_count(i: Builder) -> tuple[Expr, Expr]:
     barrier = i.source()
     count = i.source() if i.operands and not i.next_is_predicate else number(0)
     if barrier.constant is None and count.node is barrier.node:
-        count >>= 4
+        count >>= 16
     return barrier & 0xF, count & 0xFFF
 
 

@@ -83,7 +83,7 @@ def pack_integers(i: Builder) -> None:
     """Clamp two integers to a narrow type, and shift them into a third."""
     bits, signed = i.choice(_PACKED_INTEGERS)
     i.require("S32", "SAT")
-    d, (a, b, c) = i.register(), i.sources(3)
+    d, (a, b), c = i.register(), i.sources(2), i.value(i.suffixed(str(32 - 2 * bits))[0])
     i.write(d, _pack_below(c, saturated(a, bits, signed), saturated(b, bits, signed), bits))
 
 

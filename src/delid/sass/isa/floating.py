@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from delid.core.evidence import measured
-from delid.sass.instruction import Immediate
+from delid.sass.instruction import Immediate, RegisterOperand
 from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Comparison, FloatMode, Op, Rounding, Ty
 from delid.sass.isa.builder import Builder
@@ -60,6 +60,24 @@ def multiply(i: Builder) -> None:
 def multiply_add(i: Builder) -> None:
     """Multiply two floats and add a third, rounding once."""
     i.write(i.register(), operation(i, Op.FMA)(*i.sources(3, _type(i))))
+
+
+def _pair(i: Builder) -> list[Expr]:
+    operand, layout = i.suffixed("F32x2.HI_LO", "F32x2.LO_HI", "F32")
+    if layout in (None, "F32"):
+        return [i.value(operand, Ty.F32)] * 2
+    if not isinstance(operand, RegisterOperand):
+        i.reject_operand()
+    values = [i.value(replace(operand, register=operand.register.after(index)), Ty.F32) for index in range(2)]
+    return values if layout == "F32x2.HI_LO" else values[::-1]
+
+
+@opcode("FADD2", "FMUL2", "FFMA2", evidence=COMPILED)
+def paired(i: Builder) -> None:
+    """FADD, FMUL or FFMA on two pairs of floats at once."""
+    op = {"FADD2": Op.FADD, "FMUL2": Op.FMUL, "FFMA2": Op.FMA}[i.opcode]
+    d, compute, pairs = i.register(), operation(i, op), [_pair(i) for _ in range(3 if op is Op.FMA else 2)]
+    i.write_words(d, [compute(*values) for values in zip(*pairs, strict=True)])
 
 
 def _flushed(value: Expr, ftz: bool) -> Expr:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from delid.sass.instruction import Immediate
 from delid.sass.ir.numbers import FORMATS
-from delid.sass.ir.primitives import FloatMode, Op, Ty
+from delid.sass.ir.primitives import FloatMode, Op, Rounding, Ty
 from delid.sass.isa import operands
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, pack
@@ -24,7 +24,9 @@ def _pair(i: Builder, type: Ty) -> list[Expr]:
     if i.next_is(Immediate):
         upper, lower, encoding = i.take(), i.take_a(Immediate), i.instruction.encoding
         return [i.value(lower, type), operands.value(upper, type, encoding and encoding >> 16) or i.reject_operand()]
-    operand, swizzle = i.suffixed(*_SWIZZLES)
+    operand, swizzle = i.suffixed(*_SWIZZLES, "F32")
+    if swizzle == "F32":
+        return [make(Op.FLOAT_TO_FLOAT, type, i.value(operand, Ty.F32), attr=FloatMode(Rounding.ZERO))] * 2
     if not isinstance(operand, operands.Decorated) or operand.suffixes:
         i.reject_operand()
     low, high = (i.value(replace(operand, suffixes=(half,)), type) for half in _SWIZZLES[swizzle or "H1_H0"])

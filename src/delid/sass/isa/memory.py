@@ -1,6 +1,8 @@
 """Loads, stores, asynchronous copies and fences."""
 
-from delid.sass.instruction import Constant, Immediate, Register, RegisterOperand
+from dataclasses import replace
+
+from delid.sass.instruction import Constant, Register, Word
 from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.isa import operands
 from delid.sass.isa.builder import Builder
@@ -31,9 +33,12 @@ def space_of(i: Builder) -> Space:
 
 
 def _runs(i: Builder, size: int) -> list[Register]:
-    """The registers that hold the data. 32 bytes are two runs of four."""
-    firsts = [i.register() for _ in range(max(size // 16, 1))]
-    return [first.after(index) for first in firsts for index in range(min(max(size // 4, 1), 4))]
+    """The first register of each run. 32 bytes take two, which a load prints upper first."""
+    return [i.register() for _ in range(max(size // 16, 1))]
+
+
+def _registers(runs: list[Register], size: int) -> list[Register]:
+    return [first.after(index) for first in runs for index in range(max(size // 4 // len(runs), 1))]
 
 
 def _deliver(i: Builder, registers: list[Register], loaded: Expr, width: str) -> None:
@@ -46,7 +51,7 @@ def _deliver(i: Builder, registers: list[Register], loaded: Expr, width: str) ->
 def load(i: Builder) -> None:
     """Load from global (LDG), shared (LDS) or local (LDL) memory, or through a generic address (LD)."""
     width = i.one_of(*_SIZES, default="32")
-    registers = _runs(i, _SIZES[width])
+    registers = _registers(_runs(i, _SIZES[width])[::-1], _SIZES[width])
     address, access = place(i, space_of(i), _SIZES[width])
     _deliver(i, registers, make(Op.LOAD, Ty.WORDS, address, attr=access), width)
 
@@ -55,14 +60,14 @@ def load(i: Builder) -> None:
 def store(i: Builder) -> None:
     """Store to global (STG), shared (STS) or local (STL) memory, or through a generic address (ST)."""
     address, access = place(i, space_of(i), i.choice(_SIZES, 4))
-    i.act(Op.STORE, address, *map(operands.read, _runs(i, access.size)), attr=access)
+    i.act(Op.STORE, address, *map(operands.read, _registers(_runs(i, access.size), access.size)), attr=access)
 
 
 @opcode("LDC", "ULDC", "LDCU", evidence=RECORDED)
 def load_constant(i: Builder) -> None:
     """Load from a constant bank. Bank 0 holds the launch's dimensions and parameters."""
     width = i.one_of(*_SIZES, default="32")
-    registers, operand = _runs(i, _SIZES[width]), i.take_a(Constant)
+    registers, operand = _registers([i.register()], _SIZES[width]), i.take_a(Constant)
     loaded = operands.load_constant(operand, _SIZES[width])
     if loaded is None or operand != Constant(operand.bank, operand.address):
         i.reject_operand()
@@ -78,6 +83,7 @@ def copy_async(i: Builder) -> None:
     count = number(size)
     if i.flag("ZFILL"):
         # The low bits of the global address say how many bytes to leave out.
+        source, of = source + of.offset, replace(of, offset=0)
         count, source = count - (source.low & size - 1), source & -size
     i.act(Op.ASYNC_COPY, target, source, i.predicate(ALWAYS).select(count, 0), attr=(to, of))
 
@@ -91,12 +97,12 @@ def commit_copies(i: Builder) -> None:
 @opcode("DEPBAR", evidence=RECORDED)
 def wait_for_scoreboard(i: Builder) -> None:
     """Wait until at most so many groups of asynchronous copies, or other slow operations, are under way."""
-    if i.flag("LE") and i.next_is(RegisterOperand):
+    if i.flag("LE"):
         scoreboard, pending = i.register("SB"), i.integer()
         # Compilers count groups of copies on SB0. Everything else has finished before the next instruction.
         if scoreboard.number == 0:
             i.act(Op.ASYNC_WAIT, attr=pending)
-    while i.operands and not i.next_is(Immediate):
+    if i.next_is(Word):
         i.take()
 
 

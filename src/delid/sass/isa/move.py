@@ -5,11 +5,13 @@ from delid.sass.ir.primitives import Op, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, special
 from delid.sass.isa.operands import read
-from delid.sass.isa.registry import RECORDED, SUITE, opcode
+from delid.sass.isa.registry import COMPILED, RECORDED, SUITE, opcode
 from delid.sass.isa.specials import SPECIAL_REGISTERS
 
 _BYTES = {f"B{index}": index for index in range(4)}
 _PREDICATES = 7
+# The last convergence barrier, which compilers never reach, stands in for the return-address register.
+_SPARE = Register("B", 15)
 
 
 @opcode("MOV", "UMOV", "MOV32I", "MOV64IUR", evidence=SUITE)
@@ -45,6 +47,18 @@ def read_special_pair(i: Builder) -> None:
     d, name = i.register(), i.take_a(Word).text
     names = [name] if i.flag("32") else [name, name.removesuffix("LO") + "HI" if name != "SRZ" else name]
     i.write_words(d, [_special(i, each) for each in names])
+
+
+@opcode("RPCMOV", evidence=COMPILED)
+def move_spare(i: Builder) -> None:
+    """Park a value in the return-address register, or fetch it back."""
+    i.require("32")
+    if i.next_is(Word):
+        i.word("Rpc.LO", "RPC.LO")
+        i.write(_SPARE, i.source())
+    else:
+        i.write(i.register(), read(_SPARE))
+        i.word("Rpc.LO", "RPC.LO")
 
 
 def _predicate_file(i: Builder) -> list[Register]:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 from delid.sass.instruction import Address, Constant, Immediate, Label, Operand, Register, RegisterOperand, Word
 from delid.sass.ir.numbers import FORMATS, decode, encode
@@ -46,12 +47,14 @@ def value(operand: Operand, type: Ty, encoding: int | None = None) -> Expr | Non
 
 
 def _predicate(operand: Operand) -> Expr | None:
-    if not isinstance(operand, RegisterOperand) or operand.negated or operand.absolute:
+    if not isinstance(operand, Decorated) or operand.negated or operand.absolute:
         return None
-    if operand.suffixes != (() if operand.register.is_predicate else ("SIGN",)):
+    if isinstance(operand, RegisterOperand) and operand.register.is_predicate and not operand.suffixes:
+        truth = read(operand.register)
+    elif operand.suffixes == ("SIGN",) and (held := _contents(replace(operand, suffixes=()), Ty.B32)):
+        truth = held.compare("lt", 0, signed=True)
+    else:
         return None
-    held = read(operand.register)
-    truth = held if operand.register.is_predicate else held.compare("lt", 0, signed=True)
     return ~truth if operand.inverted else truth
 
 

@@ -3,8 +3,6 @@
 SPECIAL_REGISTERS = {
     **{f"SR_TID.{axis.upper()}": f"threadIdx.{axis}" for axis in "xyz"},
     **{f"SR_CTAID.{axis.upper()}": f"blockIdx.{axis}" for axis in "xyz"},
-    "SR_TID": "threadIdx, packed: x in bits 0 to 10, y from bit 16, z from bit 26",
-    "SR_NTID": "the number of threads in the block",
     "SR_LANEID": "the thread's lane in its warp, 0 to 31",
     "SR_EQMASK": "a mask of this lane alone",
     "SR_LTMASK": "a mask of the lanes below this one",
@@ -12,6 +10,7 @@ SPECIAL_REGISTERS = {
     "SR_GTMASK": "a mask of the lanes above this one",
     "SR_GEMASK": "a mask of this lane and those above",
     "SR_VIRTID": "where the warp runs: its slot in the SM is in bits 8 to 14",
+    "SR_VIRTCFG": "the SM's configuration: its number of warp slots is in bits 8 to 14",
     "SR_VIRTUALSMID": "the number of the SM that runs the block",
     "SR_CLOCKLO": "the low half of the SM's cycle counter",
     "SR_CLOCKHI": "the high half of the SM's cycle counter",
@@ -21,5 +20,5 @@ SPECIAL_REGISTERS = {
     "SR_LWINHI": "the high half of the generic address of local memory",
     "SR_SMEMSZ": "the bytes of shared memory that the block has",
     "SR_CgaCtaId": "the block's rank in its cluster, which is the top byte of its shared addresses; 0 with no cluster",
-    "SR_CgaSize": "the number of blocks in the cluster",
+    "SR_CgaSize": "which copy of the launch's cluster constants to read",
 }
