@@ -7,9 +7,11 @@ from functools import cache
 from typing import Any
 
 from delid.core.cache import cached
+from delid.jit.float_mode import rounding
 from delid.jit.function import Effort, Function, Routine
 from delid.jit.host import host_cpu
 from delid.jit.types import F32, F64, I8, I16, I32, I64, PTR, VOID
+from delid.jit.values import Value
 
 _C_TYPES = {
     VOID: None,
@@ -31,7 +33,12 @@ _kept_alive: list[object] = []
 def native(routine: Routine) -> Callable[..., Any]:
     """The routine as a Python callable. It takes addresses for pointers, and releases the interpreter lock."""
     signature = ctypes.CFUNCTYPE(_C_TYPES[routine.result], *(_C_TYPES[type] for type in routine.parameters))  # type: ignore[arg-type]
-    return signature(addresses_of([routine])[0])
+
+    def enter(f: Function, *arguments: Value) -> Value:
+        with rounding(f, "nearest"):
+            return f.call(routine, *arguments)
+
+    return signature(addresses_of([Routine("enter", routine.result, routine.parameters, enter, "light")])[0])
 
 
 def addresses_of(routines: Sequence[Routine]) -> list[int]:

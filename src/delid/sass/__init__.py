@@ -4,14 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from delid.sass.gpu import Gpu
+    from delid.sass.gpu import Gpu, KernelFault
     from delid.sass.lifting import lift
     from delid.sass.module import Kernel, Module, load
 
-__all__ = ["Gpu", "Kernel", "Module", "lift", "load"]
+__all__ = ["Gpu", "Kernel", "KernelFault", "Module", "lift", "load"]
 
 # Imported on first use, so that reading a kernel does not wait for NumPy and LLVM.
-_HOMES = {"Gpu": "gpu", "Kernel": "module", "Module": "module", "lift": "lifting", "load": "module"}
+_HOMES = {
+    "Gpu": "gpu",
+    "KernelFault": "gpu",
+    "Kernel": "module",
+    "Module": "module",
+    "lift": "lifting",
+    "load": "module",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from delid.jit import I8, I16, I32, I64, PTR, VOID, Record, Type, Value, outlined
 from delid.sass.emulator import state as layout
 from delid.sass.emulator.state import ALL_LANES, LANES, WINDOW_BITS, Stop, first_lane, lane_numbers, lanes_of
+from delid.sass.emulator.tensor_numbers import join
 from delid.sass.ir.primitives import Space
 
 _HALF = LANES // 2
+_REACH = 1 << 30
 _SPACES = tuple(Space)
 
 
@@ -152,16 +154,19 @@ def _locate(kind: Kind, request: Request) -> tuple[Value, Value, Value]:
             (mask & 1).ne(0), lambda: request.address(f.const(I32, 0)), lambda: request.address(mask.trailing_zeros())
         )
         extent = _extent(kind, request.state, leader, None)
+        reachable = extent.position.below(extent.size)
+        # In a huge buffer, reach only as far around the leader as 32 bits can.
+        skipped = (extent.position - _REACH // 2).maximum(0) & -_REACH // 4
+        extent = _Extent(extent.host + skipped, extent.size - skipped, extent.position - skipped)
         unshifted = leader - request.offset.sext(I64)
         positions = request.low + (extent.position - unshifted).trunc(I32)
         strays = request.high.ne((unshifted >> 32).trunc(I32))
-        reachable = extent.position.below(extent.size)
     else:
         extent = _extent(kind, request.state, f.const(I64, 0), None)
         positions, strays, reachable = request.low, f.const(layout.TRUTHS, 0), extent.size.ne(0)
     # Rotating right turns a misaligned position into a huge one, so that one comparison finds both faults.
     shift = kind.size.bit_length() - 1
-    slots = (extent.size.unsigned_minimum(1 << 30) >> shift).trunc(I32)
+    slots = (extent.size.unsigned_minimum(_REACH) >> shift).trunc(I32)
     strays |= ~f.math("fshr", positions, positions, shift).below(slots)
     if kind.space is Space.LOCAL:
         positions += lane_numbers(f) * extent.size.trunc(I32)
@@ -183,13 +188,6 @@ def _if_consecutive(
     origin = first_lane(origins, mask)
     with f.if_((origins.ne(origin).bitmask() & mask).eq(0)):
         then(host + origin, lanes_of(mask).shuffle(n // kind.words for n in range(LANES * kind.words)))
-
-
-def _join(parts: list[Value]) -> Value:
-    while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [first.shuffle(range(2 * first.type.lanes), second) for first, second in pairs]
-    return parts[0]
 
 
 def _load(kind: Kind, *arguments: Value) -> Value:
@@ -217,10 +215,10 @@ def read_unchecked(kind: Kind, host: Value, positions: Value, mask: Value) -> Va
         first, second = host + positions.lane(0), host + positions.lane(_HALF)
         with f.if_(_halves_step_by(positions, kind.size)):
             half = kind.element.vector(_HALF * words)
-            f.return_(_by_word(kind, _join([f.load(half, first), f.load(half, second)])))
+            f.return_(_by_word(kind, join([f.load(half, first), f.load(half, second)])))
         with f.if_(_halves_step_by(positions, 0)):
             each = [f.load(kind.element, at + 4 * word) for word in range(words) for at in (first, second)]
-            f.return_(_join([value.zext(I32).splat(_HALF) for value in each]))
+            f.return_(join([value.zext(I32).splat(_HALF) for value in each]))
 
     def read_consecutive(at: Value, on: Value) -> None:
         f.return_(_by_word(kind, f.masked_load(everything, at, on)))
@@ -229,7 +227,7 @@ def read_unchecked(kind: Kind, host: Value, positions: Value, mask: Value) -> Va
     spilled, gathered = spill(lanes_of(mask).select(positions, 0)), f.scratch(everything)
     with f.range(0, LANES, 8) as start:
         items = [f.load(item, host + f.load(I32, spilled.element(I32, start + lane))) for lane in range(8)]
-        f.store(_join(items), gathered + start * kind.size)
+        f.store(join(items), gathered + start * kind.size)
     return _by_word(kind, f.load(everything, gathered))
 
 
@@ -239,7 +237,7 @@ def _store(kind: Kind, *arguments: Value) -> None:
     item = kind.element.vector(words)
     with f.if_(mask.eq(0)):
         f.return_()
-    by_word = _join(list(arguments[len(request) :])).trunc(kind.element)
+    by_word = join(list(arguments[len(request) :])).trunc(kind.element)
     data = by_word.shuffle(word * LANES + lane for lane in range(LANES) for word in range(words))
 
     def store_consecutive(at: Value, on: Value) -> None:

@@ -75,6 +75,7 @@ def _open(f: Function, address: Value, number: Value) -> None:
         site = f.load(I32, warp.at("lane_site").element(I32, lanes.trailing_zeros()))
         together = lanes & sites.eq(site).bitmask()
         warp.site, warp.group, warp.ready, warp.at_barrier = site, together, lanes & ~together, 0
+        warp.lane_needs = lanes
     block.runnable |= barrier.waiting
     block.barriers_in_use &= ~(1 << number)
     barrier.arrived = barrier.waiting = barrier.votes = barrier.voters = 0

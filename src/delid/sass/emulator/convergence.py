@@ -17,11 +17,17 @@ def set_lanes(warp: Record, field: str, mask: Value, value: Value) -> None:
     setattr(warp, field, lanes_of(mask).select(value, getattr(warp, field)))
 
 
+def set_aside(warp: Record, mask: Value, site: Value) -> None:
+    """Note where these lanes go on. As on the hardware, they stay a group: only a wait merges them with others."""
+    set_lanes(warp, "lane_site", mask, site)
+    set_lanes(warp, "lane_needs", mask, mask)
+
+
 @routine(VOID, PTR, I32, I32, effort="light")
 def park(f: Function, state: Value, mask: Value, site: Value) -> None:
     """These lanes go on at `site` later."""
     warp = Record(Warp, state)
-    set_lanes(warp, "lane_site", mask, site)
+    set_aside(warp, mask, site)
     warp.ready |= mask
 
 
@@ -66,7 +72,7 @@ def leave(f: Function, state: Value, mask: Value, barrier: Value) -> None:
     warp = Record(Warp, state)
     members = state + (barrier * REGISTER_BYTES + CONVERGENCE_OFFSET)
     f.store(f.load(WORDS, members) & ~mask, members)
-    warp.lane_needs = warp.lane_reason.eq(barrier).select(warp.lane_needs & ~mask, warp.lane_needs)
+    set_lanes(warp, "lane_needs", warp.waiting & warp.lane_reason.eq(barrier).bitmask(), warp.lane_needs & ~mask)
 
 
 def release_satisfied(warp: Record) -> None:
@@ -101,7 +107,8 @@ def take_ready_group(warp: Record) -> None:
     """Make the ready lanes that are furthest back the running group."""
     sites = lanes_of(warp.ready).select(warp.lane_site, -1)
     site = sites.reduce("umin")
-    group = sites.eq(site).bitmask()
+    there = sites.eq(site).bitmask()
+    group = there & warp.lane_needs.eq(first_lane(warp.lane_needs, there)).bitmask()
     warp.site, warp.group = site, group
     warp.ready &= ~group
 
@@ -111,6 +118,6 @@ def split_by_site(f: Function, state: Value, mask: Value, sites: Value) -> Value
     """Each lane goes to its own site. Returns those that go with the lowest lane, and parks the rest."""
     warp = Record(Warp, state)
     together = mask & sites.eq(first_lane(sites, mask)).bitmask()
-    set_lanes(warp, "lane_site", mask, sites)
+    set_aside(warp, mask, sites)
     warp.ready |= mask & ~together
     return together

@@ -5,12 +5,12 @@ Functions here return an F32 NaN with any payload. `canonical` mends that where 
 
 from collections.abc import Callable
 
-from delid.jit import F32, F64, I32, I64, VOID, Type, Value, outlined
+from delid.jit import F32, F64, I32, I64, Type, Value, float_mode, outlined
 from delid.jit.types import integer
 from delid.sass.emulator.formats import FORMATS, bits_of, flush, narrow, native_type, widen
 from delid.sass.ir.primitives import Comparison, FloatMode, Op, Rounding, Ty
 
-_HOST_ROUNDING = {Rounding.ZERO: 0, Rounding.NEAREST: 1, Rounding.UP: 2, Rounding.DOWN: 3}
+_DIRECTIONS: dict[Rounding, float_mode.Direction] = {Rounding.ZERO: "zero", Rounding.UP: "up", Rounding.DOWN: "down"}
 _TO_WHOLE = {
     Rounding.NEAREST: "roundeven",
     Rounding.ZERO: "trunc",
@@ -65,11 +65,8 @@ def _rounded(
 def _in_mode(
     rounding: Rounding, write: Callable[..., Value], settings: tuple[Op] | tuple[str, Type], type: Type, *values: Value
 ) -> Value:
-    f = values[0].function
-    f.intrinsic("set.rounding", VOID, f.const(I32, _HOST_ROUNDING[rounding]))
-    result = outlined(write, settings, type.vector(values[0].type.lanes), *values)
-    f.intrinsic("set.rounding", VOID, f.const(I32, _HOST_ROUNDING[Rounding.NEAREST]))
-    return result
+    with float_mode.rounding(values[0].function, _DIRECTIONS[rounding]):
+        return outlined(write, settings, type.vector(values[0].type.lanes), *values)
 
 
 def _pass_nan(result: Value, operands: list[Value]) -> Value:

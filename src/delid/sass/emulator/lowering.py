@@ -9,6 +9,7 @@ from delid.jit.types import integer
 from delid.sass.emulator import access, atomics, barriers, collectives, constants, floats, pure
 from delid.sass.emulator.access import Kind, Request
 from delid.sass.emulator.formats import bits_of, native_type
+from delid.sass.emulator.halves import halves
 from delid.sass.emulator.observers import Probes
 from delid.sass.emulator.registers import Registers
 from delid.sass.emulator.specials import special
@@ -31,13 +32,13 @@ class Lowering:
         self.mask = self.site = f.const(I32, 0)
         self.index = 0
         self._values: dict[Node, Any] = {}
+        self._split: dict[Node, tuple[Value, Value]] = {}
         # Most F32 results only feed more arithmetic. That reads them as the host made them,
         # and LLVM drops the unused work of making their NaNs canonical.
         self._with_any_nan: dict[str, Value] = {}
-        self._halves: dict[str, tuple[Value, Value]] = {}
 
     def begin(self, site: int, semantics: Semantics, group: Value) -> None:
-        self._values = {}
+        self._values, self._split = {}, {}
         self.index, self.site = site, self.f.const(I32, site)
         self.mask = group if semantics.guard is TRUE else group & mask_of(self.value(semantics.guard))
 
@@ -79,7 +80,14 @@ class Lowering:
             self._values[node] = self._pure(node) if node.op in pure.RULES else _RULES[node.op](self, node)
         return self._values[node]
 
+    def _halves(self, node: Node) -> tuple[Value, Value]:
+        if node not in self._split:
+            self._split[node] = halves(node, self.value)
+        return self._split[node]
+
     def _pure(self, node: Node) -> Value:
+        if node.op in (Op.TRUNC, Op.HIGH) and node.type is Ty.B32:
+            return self._halves(node.args[0])[node.op is Op.HIGH]
         arguments = list(map(self.value_with_any_nan if node.op in _IGNORES_PAYLOAD else self.value, node.args))
         rule = pure.RULES[node.op]
         result = rule(node, *arguments)
@@ -89,15 +97,13 @@ class Lowering:
             return exact
         if node.op in _KEEPS_NAN and arguments[0].name in self._with_any_nan:
             self._with_any_nan[result.name] = rule(node, self._with_any_nan[arguments[0].name])
-        elif node.op is Op.PACK:
-            self._halves[result.name] = arguments[0], arguments[1]
         return result
 
     def request(self, where: Access, address: Node, writes: bool) -> tuple[Kind, Request]:
-        kind, value = Kind(where.space, where.size, writes), self.value(address)
+        kind = Kind(where.space, where.size, writes)
         if not kind.is_wide:
-            return kind, access.request_32(self.state, self.site, self.mask, value + where.offset)
-        low, high = self._halves.get(value.name) or (value.trunc(I32), (value >> 32).trunc(I32))
+            return kind, access.request_32(self.state, self.site, self.mask, self.value(address) + where.offset)
+        low, high = self._halves(address)
         offset = self.f.const(I32, where.offset)
         return kind, Request(self.state, self.site, self.mask, offset, low.splat(LANES), high.splat(LANES))
 
@@ -156,6 +162,10 @@ def _matrix(warp: Lowering, node: Node) -> list[Value]:
     return lower_matrix(warp, node)
 
 
+def _symbol(warp: Lowering, node: Node) -> Value:
+    return warp.f.load(I64, warp.block.symbols.element(I64, warp.banks.symbols.index(node.attr)))
+
+
 def _refuse(_: Lowering, node: Node) -> None:
     raise UnsupportedError(f"{node.attr} can be explained, but not run")
 
@@ -164,9 +174,7 @@ _RULES: dict[Op, Callable[[Lowering, Node], Any]] = {
     Op.CONST: _constant,
     Op.REGISTER: lambda warp, node: warp.registers.read(node.attr),
     Op.SPECIAL: lambda warp, node: warp.special(node.attr),
-    Op.SYMBOL: lambda warp, node: warp.f.load(
-        I64, warp.block.symbols.element(I64, warp.banks.symbols.index(node.attr))
-    ),
+    Op.SYMBOL: _symbol,
     Op.CODE_ADDRESS: lambda warp, _: warp.f.const(I64, CODE_WINDOW << WINDOW_BITS),
     Op.ITEM: lambda warp, node: warp.words(node.args[0])[node.attr],
     Op.BALLOT: lambda warp, node: warp.mask & mask_of(warp.value(node.args[0])),

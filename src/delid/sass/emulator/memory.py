@@ -2,7 +2,9 @@
 
 import math
 import mmap
+import sys
 import threading
+from ctypes import sizeof
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,12 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike, NDArray
 
 from delid.core.errors import InputError
-from delid.sass.emulator.state import BUFFER_START, FIRST_BUFFER_WINDOW, WINDOW_BITS, WINDOWS
+from delid.sass.emulator.state import BUFFER_START, FIRST_BUFFER_WINDOW, WINDOW_BITS, WINDOWS, Window
 
-_SPARSE_FROM = 1 << 26
+_SPARSE_FROM = 1 << 28
 _ALIGNMENT = 64
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+"""MAP_NORESERVE, which lets a mapping exceed the memory. Python names it only from 3.13."""
 
 
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
@@ -23,16 +27,21 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[
     size = math.prod(map(int, shape if isinstance(shape, tuple | list) else [shape])) * np.dtype(dtype).itemsize
     if not 0 <= size < BUFFER_START:
         raise InputError(f"a buffer cannot have {size} bytes; the limit is {BUFFER_START >> 30} GiB")
-    if size >= _SPARSE_FROM and hasattr(mmap, "MAP_PRIVATE"):
-        no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000 if hasattr(mmap, "MAP_POPULATE") else 0)
-        try:
-            raw = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), np.uint8)
-        except OSError as error:
-            raise InputError(f"cannot map a buffer of {size} bytes: {error.strerror}") from None
+    if size >= _SPARSE_FROM:
+        raw = _sparse_zeros(size)
     else:
         padded = np.zeros(size + _ALIGNMENT, np.uint8)
         raw = padded[-padded.ctypes.data % _ALIGNMENT :][:size]
     return raw.view(dtype).reshape(shape)
+
+
+def _sparse_zeros(size: int) -> NDArray[np.uint8]:
+    if sys.platform == "win32":
+        return np.zeros(size, np.uint8)
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
+    except OSError as error:
+        raise InputError(f"cannot map a buffer of {size} bytes: {error.strerror}") from None
 
 
 class Buffer:
@@ -56,7 +65,7 @@ class Buffer:
 
 class AddressSpace:
     def __init__(self) -> None:
-        self.windows = np.frombuffer(mmap.mmap(-1, WINDOWS * 24), np.uint64).reshape(WINDOWS, 3)
+        self.windows = _sparse_zeros(WINDOWS * sizeof(Window)).view(np.uint64).reshape(WINDOWS, -1)
         """Rows of `state.Window`."""
         self._buffers: dict[int, Buffer] = {}
         self._last = FIRST_BUFFER_WINDOW - 1

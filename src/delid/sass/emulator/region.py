@@ -140,7 +140,7 @@ class _Region:
         self._save(self.plan.live[self.site + 1])
         with self.f.if_(mask.ne(0)):
             self.warp.spins += 1
-            convergence.set_lanes(self.warp, "lane_site", self.group, self.f.const(I32, self.site + 1))
+            convergence.set_aside(self.warp, self.group, self.f.const(I32, self.site + 1))
             self.warp.yielded |= self.group
             self.f.return_(self._outcome(0, None))
 

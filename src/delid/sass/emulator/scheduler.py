@@ -105,7 +105,7 @@ def _choose_group(f: Function, state: Value) -> Value:
     block = Record(Block, warp.block)
     with f.if_(warp.group.ne(0)):
         # Its turn is over. Lanes that it may be waiting for go first.
-        convergence.set_lanes(warp, "lane_site", warp.group, warp.site)
+        convergence.set_aside(warp, warp.group, warp.site)
         warp.yielded |= warp.group
         warp.group = 0
     with f.if_(warp.ready.eq(0)):

@@ -3,7 +3,7 @@
 from ctypes import Structure, c_int32, c_uint32, c_uint64, c_void_p, sizeof
 from enum import IntEnum, auto
 
-from delid.jit import I1, I32, Function, Record, Value
+from delid.jit import I1, I32, Function, Record, Value, vector_bits
 
 LANES = 32
 ALL_LANES = 0xFFFFFFFF
@@ -118,7 +118,7 @@ class Warp(Structure):
 
     _fields_ = (
         ("lane_site", _PerLane),  # where a lane outside the running group goes on
-        ("lane_needs", _PerLane),  # the lanes that a waiting lane waits for
+        ("lane_needs", _PerLane),  # the lanes that a waiting lane waits for; for any other, its group
         ("lane_reason", _PerLane),  # a convergence barrier's number, or a `Wait`
         ("lane_return", _PerLane),  # where it goes after a collective region
         ("thread_x", _PerLane),
@@ -173,12 +173,26 @@ def lane_numbers(f: Function) -> Value:
 
 
 def lanes_of(mask: Value) -> Value:
-    return mask.reinterpret(TRUTHS)
+    if vector_bits() == 512:
+        return mask.reinterpret(TRUTHS)
+    # Without mask registers LLVM would go through bytes, and then widen them for every use.
+    bits = mask.function.const_vector(I32, (1 << lane for lane in range(LANES)))
+    return (mask & bits).eq(bits)
 
 
 def mask_of(truths: Value) -> Value:
     """A scalar truth holds in all lanes or in none."""
     return truths.bitmask() if truths.type.lanes else truths.sext(I32)
+
+
+def without_repeats(values: Value, mask: Value) -> Value:
+    """Drop the lanes that repeat their neighbour or the other half of the warp: the usual repeats, and cheap to find."""
+    kept = mask
+    for distance in 1, LANES // 2:
+        kept &= ~(
+            values.eq(values.shuffle((lane - distance) % LANES for lane in range(LANES))).bitmask() & mask << distance
+        )
+    return kept
 
 
 def first_lane(values: Value, mask: Value) -> Value:

@@ -10,7 +10,7 @@ from delid.jit import I1, I32, I64, VOID, Record, Value, outlined
 from delid.sass.emulator.access import Kind, Request, read_unchecked, spill
 from delid.sass.emulator.plan import Plan
 from delid.sass.emulator.sanitizer.shadow import ATOMIC_FLAG, Cell, Hazard, Shadow, actor, report
-from delid.sass.emulator.state import LANES, WORDS, lane_numbers, records
+from delid.sass.emulator.state import LANES, WORDS, lane_numbers, records, without_repeats
 from delid.sass.ir.primitives import Access, Op, Space
 
 Act = Literal["read", "write", "atomic", "lock", "synchronise"]
@@ -48,7 +48,7 @@ def known_by(shadow: Record, warp: Value) -> Value:
 
 def watch(granule: int, kind: Kind, request: Request, act: Act, words: Sequence[Value] = ()) -> None:
     if kind.space in _MAY_BE_SHARED:
-        outlined(_watch, (granule, kind, act), VOID, *request, *(word.splat(LANES) for word in words))
+        outlined(_watch, (granule, kind, act), VOID, *request, *(word.splat(LANES) for word in words), effort="full")
 
 
 def _watch(granule: int, kind: Kind, act: Act, *arguments: Value) -> None:
@@ -89,6 +89,7 @@ class _Checker:
         self.shadow = Record(Shadow, self.block.sanitizer)
         self.warp, self.epoch, self.block_start = warp.index, self.shadow.epoch, self.shadow.block_start
         self.cells, self.stamps, self.known = self.shadow.cells, self.shadow.stamps, known_by(self.shadow, self.warp)
+        self.known_to_all = self.shadow.known_to_all
         self.span = kind.size // granule
 
     def _is_concurrent(self, epoch: Value, who: Value) -> Value:
@@ -105,9 +106,11 @@ class _Checker:
     def reads(self, indices: Value, mask: Value) -> None:
         f, own, everyones = self.f, self._stamp(self.warp), self._stamp(_EVERY_WARP)
         stamps = outlined(read_unchecked, (Kind(Space.SHARED, 4, False),), WORDS, self.stamps, indices * 4, mask)
-        repeats = indices.eq(indices.shuffle(max(lane - 1, 0) for lane in range(LANES))).bitmask() & mask << 1
+        pending = mask & (stamps.ne(own) & stamps.ne(everyones)).bitmask()
+        with f.if_(pending.eq(0), likely=True):
+            f.return_()
         spilled = spill(indices)
-        with f.each_bit(mask & ~repeats & (stamps.ne(own) & stamps.ne(everyones)).bitmask()) as lane:
+        with f.each_bit(without_repeats(indices, pending)) as lane:
             first, thread = f.load(I32, spilled.element(I32, lane)), self.warp * LANES + lane
             settled, latest_write = f.variable(f.const(I1, 1)), f.variable(f.const(I32, 0))
             with f.range(first, first + self.span) as index:
@@ -121,14 +124,15 @@ class _Checker:
         """Returns whether reads by further warps in this epoch could add nothing."""
         f, written = self.f, cell.written
         wrote_it_too = (cell.writing_warps >> self.warp & 1).ne(0) & (cell.writer & ATOMIC_FLAG).eq(0)
-        races = self._is_concurrent(written, cell.writer) & ~wrote_it_too
-        self._report_if(races, Hazard.READ_AFTER_WRITE, thread, cell.writer, index)
+        with f.if_(written >= self.known_to_all, likely=False):
+            races = self._is_concurrent(written, cell.writer) & ~wrote_it_too
+            self._report_if(races, Hazard.READ_AFTER_WRITE, thread, cell.writer, index)
         # Reading back one's own write can only race with a write that races with that one.
         with f.if_(~(wrote_it_too & written.eq(self.epoch))):
             with f.if_((cell.reader // LANES % LANES).ne(self.warp)):
                 cell.other_read, cell.other_reader = cell.read, cell.reader
             cell.read, cell.reader = self.epoch, actor(self.site, thread)
-        return cell.other_read.eq(self.epoch) & (written < self.shadow.known_to_all)
+        return cell.other_read.eq(self.epoch) & (written < self.known_to_all)
 
     def writes(self, indices: Value, mask: Value, words: Sequence[Value]) -> None:
         f, spilled = self.f, spill(indices)
@@ -152,7 +156,15 @@ class _Checker:
             f.store(is_own.select(stamp, 0), nearby)
 
     def _write(self, index: Value, thread: Value, value: Value, is_repeat: Value) -> None:
-        cell = Record.item(Cell, self.cells, index)
+        f, cell = self.f, Record.item(Cell, self.cells, index)
+        others = f.variable(f.const(I32, 0))
+        with f.if_(cell.written.maximum(cell.read) >= self.known_to_all):
+            others.set(self._check_write(cell, index, thread, value, is_repeat))
+        cell.written, cell.value, cell.writing_warps = self.epoch, value, others.get() | 1 << self.warp
+        cell.writer = actor(self.site, thread) | ATOMIC_FLAG * (self.act != "write")
+
+    def _check_write(self, cell: Record, index: Value, thread: Value, value: Value, is_repeat: Value) -> Value:
+        """Returns the other warps that are writing the same value."""
         writer, is_concurrent = cell.writer, self._is_concurrent(cell.written, cell.writer)
         was_atomic = (writer & ATOMIC_FLAG).ne(0)
         is_harmless = cell.value.eq(value) & ~was_atomic if self.act == "write" else was_atomic
@@ -161,6 +173,4 @@ class _Checker:
             self._report_if(clashes, Hazard.WRITE_AFTER_WRITE, thread, writer, index)
             for epoch, reader in (cell.read, cell.reader), (cell.other_read, cell.other_reader):
                 self._report_if(self._is_concurrent(epoch, reader), Hazard.WRITE_AFTER_READ, thread, reader, index)
-        cell.writing_warps = (is_concurrent & is_harmless).select(cell.writing_warps, 0) | 1 << self.warp
-        cell.written, cell.value = self.epoch, value
-        cell.writer = actor(self.site, thread) | ATOMIC_FLAG * (self.act != "write")
+        return (is_concurrent & is_harmless).select(cell.writing_warps, 0)
