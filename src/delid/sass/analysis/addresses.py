@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from delid.sass.analysis.c_types import declared_type
+from delid.sass.analysis.c_types import CType, declared_type
 from delid.sass.analysis.leaves import parameter_at
 from delid.sass.analysis.linear import Linear, linear_form, sum_form
+from delid.sass.analysis.source.arrays import declared_arrays
+from delid.sass.analysis.source.text import SourceText
 from delid.sass.analysis.ssa import Analysis
 from delid.sass.analysis.values import Form, Value, signed
 from delid.sass.code import Variable
@@ -28,6 +30,8 @@ class Array:
     offset: int
     size: int | None
     bank: int = 0
+    element: CType | None = None
+    """Where the source declares it."""
 
 
 class Place(NamedTuple):
@@ -59,6 +63,11 @@ class Addresses:
         self._pointerness = self._rate_pointers()
         self.frame_bytes = max([self._code.stack_bytes or 0, *self._stack_depths()])
         """The kernel's stack, which the array `local` stands for."""
+        self.source = SourceText(self._code)
+        self._shared_start = _RESERVED_SHARED_BYTES if self._code.sm >= 90 else 0
+        self._shared = {
+            each: None for each in self._code.shared_variables if each.offset >= self._shared_start
+        } or self._from_source()
 
     def place(self, address: Value, access: Access) -> Place:
         form = sum_form(self._g, address, access.size)
@@ -141,18 +150,35 @@ class Addresses:
         if access.space is Space.LOCAL:
             return Array("local", access.space, 0, self.frame_bytes)
         if access.space is Space.CONSTANT:
-            variables = code.module.constant_variables if access.bank == _USER_BANK else ()
+            variables = dict.fromkeys(code.module.constant_variables if access.bank == _USER_BANK else ())
             whole = Array(f"bank{access.bank}", access.space, 0, None, access.bank)
             return _variable_at(variables, offset, access) or whole
-        start = _RESERVED_SHARED_BYTES if code.sm >= 90 else 0
-        variables = tuple(each for each in code.shared_variables if each.offset >= start)
+        start = self._shared_start
         size = code.shared_bytes - start if code.shared_bytes and code.shared_bytes > start else None
-        return _variable_at(variables, offset, access) or Array("shared", access.space, start, size)
+        return _variable_at(self._shared, offset, access) or Array("shared", access.space, start, size)
+
+    def _from_source(self) -> Mapping[Variable, CType | None]:
+        """The layout that the declarations suggest, unless a line that names one array is seen to touch another."""
+        if not self.source.used:
+            return {}
+        arrays = declared_arrays(self.source, self._shared_start, self._code.shared_bytes or 0)
+        for effect in self._analysis.effects() if len(arrays) > 1 else ():
+            for address, access in (each for each in accesses_of(effect) if each[1].space is Space.SHARED):
+                form = linear_form(self._g, address)
+                array = _variable_at(arrays, signed(form.constant, 32) + self._start_of(form.terms), access)
+                words = re.findall(r"\w+", self.source.line(self._analysis.steps[effect.site or 0].instruction.source))
+                if array and array.name not in words and any(each.name in words for each in arrays):
+                    return {}
+        return arrays
 
 
-def _variable_at(variables: tuple[Variable, ...], offset: int, access: Access) -> Array | None:
+def _variable_at(variables: Mapping[Variable, CType | None], offset: int, access: Access) -> Array | None:
     ordered = sorted(variables, key=lambda each: each.offset)
-    before = [each for each in ordered if each.offset <= offset] or ordered[:1]
-    if not before:
-        return None
-    return Array(identifier(before[-1].name), access.space, before[-1].offset, before[-1].size or None, access.bank)
+    found = ([each for each in ordered if each.offset <= offset] or ordered[:1])[-1:]
+    return next(
+        (
+            Array(identifier(each.name), access.space, each.offset, each.size or None, access.bank, variables[each])
+            for each in found
+        ),
+        None,
+    )

@@ -73,6 +73,9 @@ class Types:
         bases = [self.place(address, access).base for _, address, access in accesses]
         self._pointers = self._join_regions([base for base in bases if isinstance(base, Value)])
         self.arrays = tuple(dict.fromkeys(base for base in bases if isinstance(base, Array)))
+        for array in self.arrays:
+            if array.element is not None:
+                self._regions.votes(self._region(array))[array.element] += 1
         for (value, _, access), base in zip(accesses, bases, strict=True):
             if base is not None:
                 self._note_access(value, self._region(base), access)

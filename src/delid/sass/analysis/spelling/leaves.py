@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import identifier
-from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, infix
+from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, float_literal, infix
+from delid.sass.analysis.rules.library import FUSED_EXPONENTIAL
 from delid.sass.analysis.spelling.registry import applied, spelling
 from delid.sass.analysis.values import Form, Value
 from delid.sass.ir.primitives import Op
@@ -66,9 +67,15 @@ def unnamed_phi(p: Printer, v: Value) -> Expression:
 
 @spelling(Form.FUNCTION)
 def function(p: Printer, v: Value) -> Expression:
-    if v.attr == "__fdiv_rn" and not p.exact:
-        return infix(p.operand(v.args[0]), "/", p.operand(v.args[1]), p.types.of(v))
-    return applied(p, v, v.attr)
+    own = p.types.of(v)
+    if p.exact:
+        return applied(p, v, v.attr)
+    if v.attr == FUSED_EXPONENTIAL:
+        return infix(p.operand(v.args[1]), "+", call("expf", own, p.operand(v.args[0])), own)
+    if v.attr in ("__fdiv_rn", "__ddiv_rn", "__frcp_rn", "__drcp_rn"):
+        operands = [float_literal(1.0, own), *map(p.operand, v.args)]
+        return infix(operands[-2], "/", operands[-1], own)
+    return applied(p, v, "sqrt" if v.attr.endswith("sqrt_rn") else v.attr)
 
 
 @spelling(Form.CALL)

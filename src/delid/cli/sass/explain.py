@@ -1,0 +1,77 @@
+"""`delid explain` on GPU kernels."""
+
+from typing import Annotated
+
+import typer
+
+from delid.cli.options import AsJson, File, Output
+from delid.cli.output import emit, progress_bar
+from delid.cli.sass.options import (
+    Arch,
+    CompilerOptions,
+    Defines,
+    FastMath,
+    Includes,
+    KernelName,
+    chosen_kernels,
+    load_module,
+)
+from delid.core.errors import InputError
+
+Full = Annotated[bool, typer.Option("--full", help="GPU: leave nothing out, however long the kernel is.")]
+ControlBits = Annotated[bool, typer.Option("--control-bits", help="GPU: show stalls, scoreboards and reuse flags.")]
+AddressRange = Annotated[
+    str | None,
+    typer.Option("--range", metavar="FIRST:LAST", help="GPU: go through the instructions between two hex addresses."),
+]
+
+_MOST_KERNELS_SHOWN = 8
+
+
+def command(
+    file: File,
+    arch: Arch = None,
+    fast_math: FastMath = False,
+    kernel: KernelName = None,
+    includes: Includes = None,
+    defines: Defines = None,
+    compiler_options: CompilerOptions = None,
+    full: Full = False,
+    control_bits: ControlBits = False,
+    address_range: AddressRange = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.report import sass_explain
+    from delid.sass.explain import explain
+
+    options = sass_explain.Options(full or output is not None, control_bits, _addresses(address_range))
+    module = load_module(file, arch, fast_math, includes, defines, compiler_options)
+    if not (as_json or options.full) and len(module.find(kernel)) > _MOST_KERNELS_SHOWN:
+        module.kernel(kernel)
+    kernels = chosen_kernels(module, kernel)
+    explanations = []
+    with progress_bar() as progress:
+        for done, each in enumerate(kernels):
+            progress("Explaining kernels", done, len(kernels))
+            explanations.append(explain(each.code))
+    emit(
+        "sass-explain",
+        lambda: sass_explain.document(file.name, explanations, options),
+        lambda: sass_explain.data(explanations),
+        as_json=as_json,
+        output=output,
+    )
+    return 0
+
+
+def _addresses(text: str | None) -> range | None:
+    if text is None:
+        return None
+    try:
+        first, last = (int(each, 16) for each in text.split(":"))
+    except ValueError:
+        raise InputError(f"--range takes two hexadecimal addresses, as in 0x100:0x2f0, not {text!r}") from None
+    if first > last:
+        raise InputError(f"--range {text} ends before it starts")
+    return range(first, last + 1)

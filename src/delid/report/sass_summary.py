@@ -1,0 +1,109 @@
+"""The summary that a long kernel's explanation opens with."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+
+from delid.report.document import Block, Bullets, Column, Paragraph, Table
+from delid.sass.explain.result import Explanation, Role
+from delid.sass.instruction import INSTRUCTION_BYTES, SourceLine
+
+_MOST_OPCODES = 8
+_MOST_RESULTS = 3
+_MOST_SPANS = 3
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def where(addresses: Sequence[int]) -> str:
+    """`0040–0060 00b0`. Many runs are given as one."""
+    spans: list[list[int]] = []
+    for address in addresses:
+        if spans and address - spans[-1][1] == INSTRUCTION_BYTES:
+            spans[-1][1] = address
+        else:
+            spans.append([address, address])
+    if len(spans) > _MOST_SPANS:
+        spans = [[addresses[0], addresses[-1]]]
+    return "\n".join(f"{first:04x}" + f"–{last:04x}" * (last != first) for first, last in spans)
+
+
+def place_text(explanation: Explanation, place: SourceLine | None) -> str:
+    """The file is named unless it is the one whose source is shown first."""
+    if place is None:
+        return ""
+    is_main = bool(explanation.source) and place.file == explanation.source[0].file
+    return str(place.line) if is_main else f"{PurePath(place.file).name}:{place.line}"
+
+
+def facts(explanation: Explanation) -> str:
+    code = explanation.code
+    running = sum(each.role is not Role.PADDING for each in explanation.instructions)
+    parts = [
+        counted(running, "instruction"),
+        code.registers and counted(code.registers, "register"),
+        code.shared_bytes and f"{code.shared_bytes:,} bytes of shared memory",
+        code.stack_bytes and f"{code.stack_bytes:,} bytes of stack",
+        explanation.loops and counted(len(explanation.loops), "loop"),
+    ]
+    return ", ".join(str(each) for each in parts if each) + "."
+
+
+def summary(explanation: Explanation, most: int | None) -> Iterator[Block]:
+    """`most` limits the rows of each table."""
+    yield Bullets(list(_points(explanation)))
+    if explanation.traffic:
+        columns = [Column("Memory", "code"), Column("Space"), Column("Loads"), Column("Stores"), Column("Atomics")]
+        rows = [
+            [each.name, each.space, _widths(each.loads), _widths(each.stores), str(each.atomics or "")]
+            for each in explanation.traffic[:most]
+        ]
+        yield Table(columns, rows)
+    largest = sorted(explanation.loops, key=lambda each: -len(each.addresses))[:most]
+    if largest:
+        columns = [
+            Column("Loop", "code"),
+            Column("Line", "number"),
+            Column("Instructions", "number"),
+            Column("Body", "code"),
+        ]
+        rows = [
+            [
+                "│ " * (each.depth - 1) + f"{each.first:04x}–{each.last:04x}",
+                place_text(explanation, each.source),
+                str(len(each.addresses)),
+                each.skeleton,
+            ]
+            for each in explanation.loops
+            if each in largest
+        ]
+        yield Table(columns, rows)
+    if (left_out := len(explanation.loops) - len(largest)) > 0:
+        yield Paragraph(f"… and {counted(left_out, 'smaller loop')}.", "note")
+
+
+def _points(explanation: Explanation) -> Iterator[str]:
+    routines = [each for each in explanation.functions if each.kind == "routine"]
+    own = [
+        each
+        for each in explanation.instructions
+        if each.role is not Role.PADDING
+        and not any(routine.first <= each.address <= routine.last for routine in routines)
+    ]
+    if results := explanation.computes:
+        more = f", and {len(results) - _MOST_RESULTS} more" * (len(results) > _MOST_RESULTS)
+        yield f"Results: {'; '.join(f'`{each}`' for each in results[:_MOST_RESULTS])}{more}."
+    roles = Counter(each.role for each in own)
+    yield f"By role: {', '.join(f'{role} {count}' for role, count in roles.most_common())}."
+    opcodes = Counter(each.opcode.partition(".")[0] for each in own)
+    yield f"Most used: {', '.join(f'{name} {count}' for name, count in opcodes.most_common(_MOST_OPCODES))}."
+    if idioms := Counter(each.title for each in explanation.idioms):
+        yield f"Idioms: {', '.join(name + f' ×{count}' * (count > 1) for name, count in idioms.items())}."
+    if callees := [each for each in explanation.functions if each.kind in ("device", "routine")]:
+        yield f"Calls: {', '.join(f'`{each.name.rpartition(chr(36))[2]}` at {each.first:#06x}' for each in callees[:_MOST_OPCODES])}."
+
+
+def _widths(counts: Mapping[int, int]) -> str:
+    return ", ".join(f"{count} of {counted(size, 'byte')}" for size, count in counts.items())

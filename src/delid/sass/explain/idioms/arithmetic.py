@@ -1,0 +1,149 @@
+"""Operations that have no instruction of their own, or that share one."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+
+from delid.sass.analysis import c_types as c
+from delid.sass.analysis.expression import Binding, float_of
+from delid.sass.analysis.rules.library import FUSED_EXPONENTIAL
+from delid.sass.analysis.values import Form, Value
+from delid.sass.explain.result import Idiom, Role
+from delid.sass.explain.study import Study
+from delid.sass.explain.subjects import plain
+from delid.sass.ir.primitives import Op, Ty
+
+_IEEE = (
+    "A table estimate (MUFU) is refined by FMAs to the correctly rounded result. Extreme operands call a slow routine."
+)
+_EXP = "The argument times log2(e) is split in two: a shift makes the whole power of two, and MUFU.EX2 the rest."
+_RESCALED = "MUFU flushes subnormals, so such operands are scaled before and after it."
+_FUNCTIONS = {
+    "expf": ("exp", "Exponential", _EXP),
+    FUSED_EXPONENTIAL: ("exp", "Exponential", _EXP + " Its last product is fused into the sum."),
+    "__expf": ("exp", "Fast exponential", f"A product with log2(e), then MUFU.EX2. {_RESCALED}"),
+    "exp2f": ("exp2", "Power of two", f"MUFU.EX2. {_RESCALED}"),
+    "__logf": ("log", "Fast logarithm", f"MUFU.LG2, times ln(2). {_RESCALED}"),
+    "__log2f": ("log", "Fast logarithm", f"MUFU.LG2. {_RESCALED}"),
+    "rsqrtf": ("rsqrt", "Reciprocal square root", f"MUFU.RSQ, which is approximate. {_RESCALED}"),
+    **dict.fromkeys(
+        ("__sinf", "__cosf"),
+        ("sine", "Fast sine or cosine", "MUFU takes turns, so the angle is first multiplied by 1/(2π)."),
+    ),
+    **dict.fromkeys(("__fdiv_rn", "__ddiv_rn"), ("float-division", "Float division", _IEEE)),
+    **dict.fromkeys(("__frcp_rn", "__drcp_rn"), ("float-division", "Float reciprocal", _IEEE)),
+    **dict.fromkeys(("__fsqrt_rn", "__dsqrt_rn"), ("square-root", "Square root", _IEEE)),
+}
+_CALL = re.compile(r"\b([A-Za-z_]\w*)\s*\(")
+_CALLS_WITHOUT_FMA = re.compile(
+    r"if|for|while|_*(f?max|f?min|fabs|exp2?|r?sqrt|shfl\w*|ldg|\w*2float|float2\w*)f?|float"
+)
+_WIDE_OPERATIONS = (Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.SHL, Op.LSHR, Op.ASHR, Op.COMPARE)
+
+
+def find(study: Study, roles: Mapping[int, Role]) -> Iterator[Idiom]:
+    for value in study.values:
+        if value.op is Form.FUNCTION and value.attr in _FUNCTIONS:
+            code, title, detail = _FUNCTIONS[value.attr]
+            yield Idiom(code, title, study.addresses_of(value), study.text(value), detail, study.text(value))
+        elif value.op in (Form.DIVIDE, Form.REMAINDER):
+            yield _division(study, value)
+        elif value.op is Op.FMA:
+            yield _fused(study, value)
+        elif value.op is Op.MUFU:
+            yield _approximation(study, value)
+        elif value.op in _WIDE_OPERATIONS and value.args[0].type is Ty.B64 and value in study.makers:
+            yield from _wide(study, value)
+        if value.type is Ty.F64 and value.op in (Op.FADD, Op.FMUL, Op.FMA):
+            detail = "Most GPUs outside data centres run it at 1/32 or 1/64 of the rate of `float`."
+            yield Idiom("fp64", "Double precision", study.addresses_of(value), study.text(value), detail)
+
+
+def _division(study: Study, value: Value) -> Idiom:
+    addresses, text, divisor = study.addresses_of(value), study.text(value), value.args[1].constant
+    if divisor is None:
+        detail = "There is no divide instruction. A float reciprocal (MUFU.RCP) gives an estimate, which integer steps correct."
+        detail += " Operands wider than 32 bits call a slow routine." * (value.type is Ty.B64)
+        return Idiom("integer-division", "Integer division", addresses, text, detail, text)
+    if divisor.bit_count() == 1:
+        detail = "A shift, after a correction that makes negative numbers round toward zero. Unsigned needs none."
+    else:
+        detail = "The upper half of a product with a fixed-point reciprocal, and a shift."
+    return Idiom("division-by-constant", "Division by a constant", addresses, text, detail, text)
+
+
+def _fused(study: Study, value: Value) -> Idiom:
+    """It is called a contraction only where the source's line shows a product and a sum, and nothing to hide an FMA."""
+    addresses = study.addresses_of(value)
+    line = study.source.line(study.instruction(addresses[0]).source) if addresses else ""
+    is_contracted = (
+        "*" in line and re.search(r"[-+]", line) and all(map(_CALLS_WITHOUT_FMA.fullmatch, _CALL.findall(line)))
+    )
+    a, b, addend = (study.printer.operand(each).within(Binding.PREFIX) for each in value.args)
+    detail = "A product and a sum in one instruction. The product is not rounded, so the bits can differ from `a * b + c` in two steps."
+    other = plain(value.args[2].args[0]) if value.args[2].op is Op.FNEG else plain(value.args[2])
+    if other.op is Op.FMUL and {*map(plain, other.args)} & {*map(plain, value.args[:2])}:
+        detail += " Its addend is a like product that is rounded, so equal products do not cancel."
+    code, title = ("fma-contraction", "FMA contraction") if is_contracted else ("fma", "Fused multiply-add")
+    return Idiom(code, title, addresses, study.text(value), detail, f"{a} * {b} + {addend}")
+
+
+def _is_log2_e(value: Value) -> bool:
+    number = float_of(value.attr, c.FLOAT) if value.op is Op.CONST and value.type is Ty.F32 else None
+    return number is not None and math.isclose(abs(number), math.log2(math.e), rel_tol=2e-7)
+
+
+def _approximation(study: Study, value: Value) -> Idiom:
+    operand, printer = plain(value.args[0]), study.printer
+    if value.attr == "EX2" and operand.op is Op.FMUL and any(map(_is_log2_e, operand.args)):
+        factor, x = sorted(operand.args, key=_is_log2_e, reverse=True)
+        x = study.analysis.graph.make(Op.FNEG, x.type, x) if factor.attr >> 31 else x
+        detail = "The hardware only has a power of two, MUFU.EX2, so the argument is first multiplied by log2(e)."
+        return Idiom(
+            "exp",
+            "Fast exponential",
+            study.addresses_of(operand, value),
+            study.text(value),
+            detail,
+            f"__expf({printer.text(x)})",
+        )
+    products = [each for each in study.analysis.users[value] if each.op is Op.FMUL] if value.attr == "RCP" else []
+    if products and len(products) == len(study.analysis.users[value]):
+        dividend = products[0].args[products[0].args[0] is value]
+        usual = f"{printer.operand(dividend).within(Binding.PRODUCT)} / {printer.operand(value.args[0]).within(Binding.PREFIX)}"
+        detail = (
+            "A product with an approximate reciprocal, as fast math or `__fdividef` gives. It is not correctly rounded."
+        )
+        return Idiom(
+            "float-division",
+            "Fast float division",
+            study.addresses_of(value, products[0]),
+            study.text(products[0]),
+            detail,
+            usual,
+        )
+    detail = "The special-function unit interpolates it from a table, to about 22 bits."
+    return Idiom("approximation", "Hardware approximation", study.addresses_of(value), study.text(value), detail)
+
+
+def _wide(study: Study, value: Value) -> Iterator[Idiom]:
+    makers = study.makers[value]
+    is_address = study.types.of(value).kind == "pointer"
+    if is_address and len(makers) == 1 and "WIDE" in study.instruction(makers[0]).modifiers:
+        detail = "One IMAD.WIDE scales a 32-bit index by the element's size and adds it to a 64-bit pointer."
+        yield Idiom("wide-address", "Address in one instruction", tuple(makers), study.text(value), detail)
+    elif (
+        any(len(study.subjects[each]) and study.subjects[each][0].part != "whole" for each in makers)
+        or "EX" in study.instruction(makers[0]).modifiers
+    ):
+        lower = (
+            producer
+            for each in makers
+            for register, found in study.dependencies.producers[each].items()
+            if register.is_predicate and not study.instruction(each).guard
+            for producer in found
+        )
+        detail = "Registers hold 32 bits, so it is done in halves" + (
+            ", with a predicate from the lower to the upper." if value.op in (Op.ADD, Op.SUB, Op.COMPARE) else "."
+        )
+        yield Idiom("64-bit", "64-bit arithmetic", tuple(sorted({*makers, *lower})), study.text(value), detail)

@@ -1,0 +1,155 @@
+"""One account for each instruction, and the groups that they form."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from delid.sass.analysis.leaves import Leaves
+from delid.sass.analysis.values import Form, Value
+from delid.sass.explain.constants import famous_constants
+from delid.sass.explain.control_bits import control_bits
+from delid.sass.explain.meanings import Meaning
+from delid.sass.explain.result import ExplainedInstruction, Gloss, Group, Role
+from delid.sass.explain.study import Study
+from delid.sass.instruction import Constant, Instruction
+from delid.sass.ir.primitives import Op
+from delid.sass.isa import DEFINITIONS
+from delid.sass.isa.glossary import terms
+
+_CONSTANT_TEXT = re.compile(r"cx?\[[^\]]*\]\s*\[[^\]]*\]")
+_BY_RESULT: dict[Op | Form, str] = {
+    Op.FMAX: "Maximum of two floats.",
+    Op.FMIN: "Minimum of two floats.",
+    Op.MAX: "Maximum of two integers.",
+    Op.MIN: "Minimum of two integers.",
+}
+_KEY_ROLES = (Role.COMPUTE, Role.LOAD, Role.STORE, Role.WARP, Role.ATOMIC, Role.BOUNDS_CHECK, Role.ADDRESS, Role.SYNC)
+
+
+def explained_instructions(
+    study: Study, roles: Mapping[int, Role], meanings: Mapping[int, Meaning]
+) -> Iterator[ExplainedInstruction]:
+    leaves = Leaves(study.code, study.analysis.graph)
+    for instruction in study.code.instructions:
+        address = instruction.address
+        is_known, is_padding = study.flow.semantics[address] is not None, address in study.flow.padding
+        meaning = Meaning("padding, which never runs", True) if is_padding else meanings[address]
+        yield ExplainedInstruction(
+            address,
+            instruction.text,
+            ".".join((instruction.opcode, *instruction.modifiers)),
+            Role.PADDING if is_padding else roles[address],
+            _does(study, instruction) if is_known else study.flow.refusals[address],
+            meaning.text if is_known else None,
+            meaning.is_prose,
+            None if is_padding else _note(study, address),
+            () if is_padding else tuple(_operands(study, leaves, instruction)),
+            tuple(Gloss(each.text, each.meaning) for each in terms(instruction, study.code.sm)) if is_known else (),
+            instruction.source,
+            study.flow.depth(address),
+            None if instruction.encoding is None else control_bits(instruction.encoding),
+        )
+
+
+def _does(study: Study, instruction: Instruction) -> str:
+    subjects = study.subjects.get(instruction.address, ())
+    if (
+        subjects
+        and "MNMX" in instruction.opcode
+        and len(instruction.operands) == 4
+        and subjects[0].value.op in _BY_RESULT
+    ):
+        return _BY_RESULT[subjects[0].value.op]
+    if subjects and study.is_move(instruction.address) and instruction.opcode in ("IMAD", "HFMA2", "IADD3", "PLOP3"):
+        return "Set a constant." if subjects[0].value.op is Op.CONST else "Copy a value."
+    return DEFINITIONS[instruction.opcode].summary
+
+
+def _note(study: Study, address: int) -> str | None:
+    whole = study.part_of.get(address)
+    if whole is not None and address not in study.makers[whole]:
+        return f"a step of `{study.text(whole)}`"
+    return None
+
+
+def _operands(study: Study, leaves: Leaves, instruction: Instruction) -> Iterator[Gloss]:
+    read = study.steps[instruction.address].operands
+    constants = [each for each in instruction.operands if isinstance(each, Constant)]
+    for text, operand in zip(_CONSTANT_TEXT.findall(instruction.text), constants, strict=False):
+        if (
+            isinstance(operand.bank, int)
+            and all(term.register.number is None for term in operand.address.terms)
+            and read
+        ):
+            value = leaves.constant(operand.bank, operand.address.offset, 4) if read[0].type.bits == 32 else read[0]
+            if (meaning := _named(study, value, read)) is not None:
+                yield Gloss(text, meaning)
+    yield from (Gloss(*each) for each in famous_constants(study, instruction.address))
+
+
+def _named(study: Study, value: Value, read: tuple[Value, ...]) -> str | None:
+    if value.op not in (Op.TRUNC, Op.HIGH):
+        return None if value.op in (Op.LOAD, Op.CONST) else study.printer.text(value)
+    whole = value.args[0]
+    if study.analysis.graph.high(whole) in read and value.op is Op.TRUNC:
+        return study.printer.text(whole)
+    return f"{'low' if value.op is Op.TRUNC else 'high'} half of {study.printer.text(whole)}"
+
+
+def key_instructions(study: Study, instructions: tuple[ExplainedInstruction, ...]) -> tuple[int, ...]:
+    """One of each form that does the kernel's work or has something to spell out, the work first."""
+    first: dict[str, ExplainedInstruction] = {}
+    for each in instructions:
+        if each.role in _KEY_ROLES and not study.is_in_routine(each.address):
+            is_work = each.role in _KEY_ROLES[:5] and not study.is_move(each.address)
+            if is_work or (each.terms and (not study.is_move(each.address) or each.opcode.startswith("HFMA2"))):
+                first.setdefault(each.opcode + each.does, each)
+    return tuple(each.address for each in sorted(first.values(), key=lambda each: _KEY_ROLES.index(each.role)))
+
+
+def groups_of(study: Study, roles: Mapping[int, Role], meanings: Mapping[int, Meaning]) -> Iterator[Group]:
+    """The scheduler interleaves unrelated work. A group follows the data, and stands where its last instruction does."""
+    for function in study.flow.functions:
+        for block in sorted(function.blocks.values(), key=lambda each: each.address):
+            addresses = [each.address for each in block.instructions]
+            leaders: dict[int, int] = {}
+            for address in reversed(addresses):
+                partner = _partner(study, roles, address, leaders)
+                leaders[address] = address if partner is None else leaders[partner]
+            members: dict[int, list[int]] = {}
+            for address in addresses:
+                members.setdefault(leaders[address], []).append(address)
+            for leader in sorted(members):
+                yield _group(study, roles[leader], members[leader], meanings)
+
+
+def _partner(study: Study, roles: Mapping[int, Role], address: int, later: Mapping[int, int]) -> int | None:
+    """The later instruction of the block whose line this one is a part of."""
+    subjects, whole = study.subjects[address], study.part_of.get(address)
+    if whole is not None and address != study.sequences[whole][-1]:
+        following = [each for each in study.sequences[whole] if each in later]
+        if following:
+            return following[0]
+    if subjects and subjects[0].part == "low":
+        halves = [each for each in study.makers.get(subjects[0].value, ()) if each in later]
+        if halves:
+            return halves[0]
+    is_own_line = study.steps[address].effects or address in study.dependencies.phis_fed
+    if is_own_line or (not study.is_move(address) and any(each.value in study.printer.names for each in subjects)):
+        return None
+    users = [
+        user for user, _ in study.dependencies.consumers[address] if user in later and roles[user] is roles[address]
+    ]
+    return min(users, default=None)
+
+
+def _group(study: Study, role: Role, addresses: list[int], meanings: Mapping[int, Meaning]) -> Group:
+    last = addresses[-1]
+    whole = study.part_of.get(last)
+    if whole is not None:
+        makers = [each for each in addresses if each in study.makers[whole]]
+        if not makers:
+            return Group(role, tuple(addresses), f"part of {study.text(whole)}", is_prose=False)
+        last = makers[-1]
+    meaning = meanings[last]
+    text = meaning.text.removesuffix("  // high half") if len(addresses) > 1 else meaning.text
+    return Group(role, tuple(addresses), None if role is Role.UNKNOWN else text, meaning.is_prose)

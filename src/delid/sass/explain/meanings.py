@@ -1,0 +1,158 @@
+"""The meaning of each instruction in the source's terms."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from delid.sass.analysis.blocks import EXIT, OUTSIDE, RETURN, Function
+from delid.sass.analysis.expression import Binding
+from delid.sass.analysis.flow import transfer_of
+from delid.sass.analysis.values import Form, Value
+from delid.sass.explain.constants import constant_text
+from delid.sass.explain.study import Study
+from delid.sass.explain.subjects import Subject
+from delid.sass.instruction import INSTRUCTION_BYTES, Register
+from delid.sass.ir.primitives import Op, Ty
+from delid.sass.isa import DEFINITIONS
+
+_DRIVER_FIELDS = {
+    "stack_pointer": "the stack pointer",
+    "global_descriptor": "the descriptor that global accesses go through",
+    "shared_window": "the generic address of shared memory",
+    "local_window": "the generic address of local memory",
+    "dynamic_shared_bytes": "the size of dynamic shared memory",
+}
+
+
+class Meaning(NamedTuple):
+    text: str
+    is_prose: bool = False
+    held: tuple[tuple[Register, str], ...] = ()
+    """What each register that it writes now holds, in short."""
+
+
+def meanings_of(study: Study) -> dict[int, Meaning]:
+    found: dict[int, Meaning] = {}
+    for function in study.flow.functions:
+        found.update(_in_function(study, function))
+    study.printer.holders = {}
+    return found
+
+
+def _in_function(study: Study, function: Function) -> Iterator[tuple[int, Meaning]]:
+    printer = study.printer
+    after: dict[int, dict[str, Value]] = {}
+    for block in function.blocks.values():
+        printer.holders = dict(after.get(function.dominators.parent.get(block.address, EXIT), {}))
+        for phi in study.analysis.phis.get(block.address, ()):
+            printer.assign(phi.value)
+        yield from ((each.address, _meaning(study, each.address)) for each in block.instructions)
+        after[block.address] = printer.holders
+
+
+def _meaning(study: Study, address: int) -> Meaning:
+    step, semantics = study.steps[address], study.flow.semantics[address]
+    if transfer_of(semantics) and address not in study.flow.calls:
+        return _transfer(study, address)
+    guard = "" if step.guard is study.analysis.graph.true else study.printer.text(step.guard)
+    meaning = _results(study, address) if step.writes else _action(study, address)
+    if not guard:
+        return meaning
+    return meaning._replace(text=f"if {guard}: {meaning.text}" if meaning.is_prose else f"if ({guard}) {meaning.text}")
+
+
+def _transfer(study: Study, address: int) -> Meaning:
+    block, function = study.flow.block_of[address], study.flow.function_of[address]
+    condition, target = study.condition_at(address), block.successors[0]
+    if block.instructions[-1].address != address:
+        return Meaning("never taken", is_prose=True)
+    if condition is not None and condition.type is not Ty.PRED:
+        return Meaning(f"goto *{study.printer.operand(condition).within(Binding.PREFIX)}")
+    loop = function.loop_of.get(target)
+    if target == OUTSIDE:
+        return Meaning((f"if {study.printer.text(condition)}: " if condition else "") + "jump out of the listing", True)
+    if target in (EXIT, RETURN):
+        jump = "exit_thread()" if target == EXIT and function.kind == "device" else "return"
+    else:
+        jump = f"{'repeat from' if loop and loop.header == target and block.address in loop.blocks else 'goto'} {target:#06x}"
+    if condition is None:
+        return Meaning(jump)
+    is_divergence_test = {"DIV", "CONV"}.intersection(study.instruction(address).modifiers)
+    test = f"warp_is_{'diverged' if 'DIV' in is_divergence_test else 'converged'}()" if is_divergence_test else None
+    return Meaning(f"if ({test or study.printer.text(condition)}) {jump}")
+
+
+def _action(study: Study, address: int) -> Meaning:
+    step = study.steps[address]
+    if not step.effects:
+        definition = DEFINITIONS.get(step.instruction.opcode)
+        summary = definition.summary if definition else ""
+        return Meaning(summary[:1].lower() + summary[1:].rstrip("."), is_prose=True)
+    effect = step.effects[-1]
+    match effect.op:
+        case Op.CONVERGE_SET:
+            return Meaning(f"lanes that part from here meet again before {effect.attr[1]:#06x}", is_prose=True)
+        case Op.CONVERGE_WAIT:
+            return Meaning("the lanes that parted meet again", is_prose=True)
+        case Op.CONVERGE_BREAK:
+            return Meaning("this lane will not be waited for", is_prose=True)
+        case Op.YIELD:
+            return Meaning("let other lanes and warps run", is_prose=True)
+    return Meaning(study.printer.spell(effect).text)
+
+
+def _results(study: Study, address: int) -> Meaning:
+    subjects = study.subjects[address]
+    shown = [each for each in subjects if each.value.op is not Op.CARRY] or list(subjects)
+    if prose := _housekeeping(study, address, shown[0]):
+        return Meaning(prose, True, tuple((register, prose) for register in study.steps[address].writes))
+    texts = {each: _subject(study, address, each) for each in shown}
+    for subject in subjects:
+        if subject.value in study.printer.names and not study.is_move(address) and subject.part != "low":
+            study.printer.assign(subject.value)
+    held = [pair for each in subjects for pair in _held(each, texts[each][1] if each in texts else "carry")]
+    return Meaning("; ".join(dict.fromkeys(long for long, _ in texts.values())), held=tuple(held))
+
+
+def _housekeeping(study: Study, address: int, subject: Subject) -> str | None:
+    value = subject.value
+    if value.op is Form.BUILTIN and value.attr in _DRIVER_FIELDS:
+        return _DRIVER_FIELDS[value.attr]
+    if value.op is Op.ADD and value.args[0].attr == "stack_pointer" and subject.registers == (Register("R", 1),):
+        return f"make room for {study.types.addresses.frame_bytes} bytes on the stack"
+    if value.op is Op.CONST and value.attr > address and value.attr - INSTRUCTION_BYTES in study.flow.calls:
+        return f"the return address, {value.attr:#06x}"
+    if value.op is Op.CONST and "SR_CgaCtaId" in study.instruction(address).text:
+        return "the block's rank in its cluster, which places its shared memory"
+    if value.op is Form.CALL and value not in study.analysis.users:
+        return "take the slow path, which gets extreme operands right"
+    return None
+
+
+def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
+    """In full, and in short."""
+    printer, value = study.printer, subject.value
+    if value.op is Op.CONST:
+        text, name = constant_text(study, address, subject), None
+    elif study.is_move(address):
+        text, name = printer.text(value), None
+    else:
+        text, name = printer.spell(value).text, printer.names.get(value)
+    short = f"{name} = {text}" if name and len(text) < 24 and not name.isalpha() else name or text
+    label = name or study.source_names.get(value) if not study.is_move(address) else None
+    carried = [
+        printer.names[each] for each in study.dependencies.phis_fed.get(address, ()) if each in study.pseudo_code.names
+    ]
+    if label is None and carried and carried[0] != text:
+        label = carried[0]
+    long = f"{label} = {text}" if label else text
+    if subject.part == "whole":
+        return long, short
+    return f"{long}  // {subject.part} half", f"{name or text}  // {subject.part} half"
+
+
+def _held(subject: Subject, text: str) -> Iterator[tuple[Register, str]]:
+    registers = subject.registers
+    if len(registers) == 1 or (len(registers) == 2 and subject.value.type.bits == 64):
+        yield from zip(registers, (text, f"{text}  // high half"), strict=False)
+    else:
+        yield from ((register, f"{text}  // word {index}") for index, register in enumerate(registers))

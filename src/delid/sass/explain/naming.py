@@ -1,0 +1,76 @@
+"""Decides which values are called by a name in the account of single instructions, and which are written out."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from delid.sass.analysis.addresses import accesses_of
+from delid.sass.analysis.inference import Types
+from delid.sass.analysis.values import Form, Value
+from delid.sass.explain.dependencies import Dependencies
+from delid.sass.explain.subjects import Subject
+from delid.sass.explain.wording import StepPrinter
+from delid.sass.ir.primitives import Op, Space, Ty
+
+_LONGEST_INLINE = 48
+_NEVER_INLINE = (Op.ATOMIC, Op.MATRIX, Op.UNMODELLED, Op.BARRIER_RESULT, Form.CALL, Form.UNKNOWN)
+_NEVER_NAMED = (Op.CONST, Op.CARRY, Op.ITEM, Form.PARAMETER, Form.BUILTIN, Form.INPUT)
+
+
+def step_printer(
+    types: Types,
+    dependencies: Dependencies,
+    subjects: Mapping[int, tuple[Subject, ...]],
+    variables: Mapping[Value, str],
+    source_names: Mapping[Value, str],
+) -> StepPrinter:
+    """`variables` are those of the pseudo-code."""
+    analysis = types.analysis
+    names = {value: name for value, name in variables.items() if value.op not in (Op.LOAD, *_NEVER_NAMED)}
+    stale = set(_stale_loads(types, dependencies, subjects, names))
+    taken = {*variables.values(), *source_names.values(), *(each.name for each in (*types.parameters, *types.arrays))}
+    fresh = (name for name in (f"t{number}" for number in count(1)) if name not in taken)
+    printer = StepPrinter(types, names)
+    for address in analysis.steps:
+        for phi in analysis.phis.get(address, ()):
+            if phi.value not in names:
+                names[phi.value] = next(fresh)
+        for value in (each.value for each in subjects[address]):
+            if value in names or value.op in _NEVER_NAMED:
+                continue
+            if value in stale or value.op in _NEVER_INLINE or len(printer.spell(value).text) > _LONGEST_INLINE:
+                names[value] = variables.get(value) or source_names.get(value) or next(fresh)
+    return printer
+
+
+def _stale_loads(
+    types: Types, dependencies: Dependencies, subjects: Mapping[int, tuple[Subject, ...]], names: Mapping[Value, str]
+) -> Iterator[Value]:
+    """Loads that cannot be written as `x[i]` where they are used, because `x` may have changed by then."""
+    steps = types.analysis.steps
+    position = {address: index for index, address in enumerate(steps)}
+    changes: dict[object, list[int]] = {}
+    for effect in types.analysis.effects():
+        if effect.op is Op.BARRIER:
+            changes.setdefault(Space.SHARED, []).append(position[effect.site or 0])
+        elif effect.op in (Op.STORE, Op.ATOMIC):
+            changes.setdefault(_region(types, effect), []).append(position[effect.site or 0])
+    last_mention: dict[int, int] = {}
+    for address in reversed(list(steps)):
+        users = [user for user, _ in dependencies.consumers[address]]
+        inlined = (user for user in users if not any(each.value in names for each in subjects[user]))
+        mentions = [*(position[user] for user in users), *(last_mention.get(user, 0) for user in inlined)]
+        last_mention[address] = max(mentions, default=0)
+        for load in (each for each in steps[address].effects if each.op is Op.LOAD):
+            places = changes.get(_region(types, load), [])
+            following = places[bisect_right(places, position[address]) :][:1]
+            if load.attr.strong or (following and following[0] < last_mention[address]):
+                yield load
+
+
+def _region(types: Types, access: Value) -> object:
+    address, how = accesses_of(access)[0]
+    if address.type is not Ty.B64:
+        return how.space
+    base = types.addresses.base_of(address)
+    return frozenset(types.addresses.roots(base)) if base else how.space

@@ -1,0 +1,79 @@
+"""The kernel at a glance: its signature, loops, functions and the memory that it touches."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from delid.sass.analysis.addresses import Array, accesses_of
+from delid.sass.analysis.values import Form, Value
+from delid.sass.explain.result import BlockSummary, FunctionSummary, LoopSummary, Role, Traffic
+from delid.sass.explain.skeleton import skeleton
+from delid.sass.explain.study import Study
+from delid.sass.ir.primitives import Access, Op
+
+
+def signature_of(study: Study) -> str:
+    def declaration(position: int) -> str:
+        typed = study.types.parameters[position]
+        unnamed = f"struct[{typed.parameter.size} bytes]" if typed.type.kind == "opaque" else typed.type
+        return f"{typed.parameter.type or unnamed} {typed.name}"
+
+    return f"{study.code.name}({', '.join(map(declaration, range(len(study.types.parameters))))})"
+
+
+def notes_of(study: Study) -> Iterator[str]:
+    yield from study.code.inferred
+    invented = [each.name for each in study.types.parameters if each.parameter.name is None]
+    if invented:
+        what = "names" if all(each.type for each in study.code.parameters) else "names and types"
+        yield f"The file does not give the parameters' {what}. These were inferred from their use: {', '.join(f'`{each}`' for each in invented)}."
+    if refusals := Counter(text.partition(" in `")[0] for text in study.flow.refusals.values()):
+        listed = "; ".join(f"{text} ({count}×)" if count > 1 else text for text, count in refusals.most_common(6))
+        yield f"{refusals.total()} of the instructions have no meaning here: {listed}. Which registers they write is a guess."
+
+
+def loops_of(study: Study, roles: Mapping[int, Role]) -> Iterator[LoopSummary]:
+    for function in (each for each in study.flow.functions if each.entry not in study.routines):
+        for loop in sorted(function.loops, key=lambda each: each.header):
+            addresses = sorted(each.address for at in loop.blocks for each in function.blocks[at].instructions)
+            line = function.blocks[loop.latches[-1]].instructions[-1].source
+            yield LoopSummary(
+                addresses[0], addresses[-1], loop.depth, tuple(addresses), line, skeleton(study, roles, function, loop)
+            )
+
+
+def functions_of(study: Study) -> Iterator[FunctionSummary]:
+    for function in study.flow.functions:
+        blocks = tuple(
+            BlockSummary(
+                at,
+                block.instructions[-1].address,
+                tuple(function.inner_successors(at)),
+                min(block.successors) < 0,
+                function.depth(at),
+            )
+            for at, block in sorted(function.blocks.items())
+        )
+        kind = "routine" if function.entry in study.routines else function.kind
+        yield FunctionSummary(function.name, kind, blocks[0].first, blocks[-1].last, blocks)
+
+
+def traffic_of(study: Study) -> Iterator[Traffic]:
+    counts: dict[tuple[str, str], dict[Op | Form, Counter[int]]] = {}
+    for effect in study.analysis.effects():
+        kinds = (Op.STORE, Op.LOAD) if effect.op is Op.ASYNC_COPY else (effect.op,)
+        for kind, (address, access) in zip(kinds, accesses_of(effect), strict=False):
+            key = _array_name(study, address, access), access.space.value
+            counts.setdefault(key, {}).setdefault(kind, Counter())[access.size] += 1
+    for (name, space), by_kind in counts.items():
+        loads, stores, atomics = (by_kind.get(op, Counter()) for op in (Op.LOAD, Op.STORE, Op.ATOMIC))
+        yield Traffic(name, space, dict(sorted(loads.items())), dict(sorted(stores.items())), atomics.total())
+
+
+def _array_name(study: Study, address: Value, access: Access) -> str:
+    base = study.types.place(address, access).base
+    if isinstance(base, Array):
+        return base.name
+    roots = [
+        each for each in (study.types.addresses.roots(base) if base else ()) if each.op in (Form.PARAMETER, Op.SYMBOL)
+    ]
+    return " or ".join(sorted(study.printer.text(each).rpartition(")")[2] for each in roots)) or "a computed pointer"

@@ -1,0 +1,165 @@
+"""The part that each instruction plays: its own, or that of whatever needs its result."""
+
+from delid.sass.analysis.blocks import EXIT
+from delid.sass.analysis.flow import transfer_of
+from delid.sass.analysis.values import Form, Value, bare, walk
+from delid.sass.explain.result import Role
+from delid.sass.explain.study import Study
+from delid.sass.instruction import Address, Constant, Register
+from delid.sass.ir.primitives import Op, Ty
+
+_BY_EFFECT: dict[Op | Form, Role] = {
+    Op.STORE: Role.STORE,
+    Op.ATOMIC: Role.ATOMIC,
+    Op.LOAD: Role.LOAD,
+    Op.ASYNC_COPY: Role.LOAD,
+    Op.MATRIX: Role.COMPUTE,
+    Op.UNMODELLED: Role.COMPUTE,
+    Op.TRAP: Role.EXIT,
+    Form.CALL: Role.CALL,
+    **dict.fromkeys((Op.SHUFFLE, Op.BALLOT, Op.MATCH, Op.REDUCE), Role.WARP),
+}
+_INHERITED = (Role.INDEX, Role.ADDRESS, Role.COMPUTE, Role.LOOP, Role.BOUNDS_CHECK, Role.BRANCH, Role.SYNC)
+"""Of several, the first stands."""
+_POSITION_PARTS = (Op.COMPARE, Op.AND, Op.OR, Op.NOT)
+
+
+def roles_of(study: Study) -> dict[int, Role]:
+    roles = {address: role for address in study.steps if (role := _own_role(study, address))}
+    open_ = [address for address in reversed(list(study.steps)) if address not in roles]
+    # The second round sees the users that lie around a loop.
+    for address in open_ * 2:
+        demands = {
+            _demand(study, address, user, register, roles.get(user))
+            for user, register in study.dependencies.consumers[address]
+        }
+        roles[address] = next((role for role in _INHERITED if role in demands), Role.SETUP)
+    return roles
+
+
+def _own_role(study: Study, address: int) -> Role | None:
+    step, semantics = study.steps[address], study.flow.semantics[address]
+    if semantics is None:
+        return Role.UNKNOWN
+    if address in study.part_of:
+        return None if step.writes and not step.effects and _is_integer(study.part_of[address]) else Role.COMPUTE
+    if transfer_of(semantics) and address not in study.flow.calls:
+        return _transfer_role(study, address)
+    kinds = {each.op for each in step.effects}
+    if role := next((role for op, role in _BY_EFFECT.items() if op in kinds), None):
+        return role
+    if not step.writes:
+        return Role.SYNC if step.effects or step.instruction.opcode != "NOP" else Role.SETUP
+    values = [each.value for each in study.subjects[address]]
+    if not study.is_move(address) and any(_works_on_floats(each) for each in values):
+        return Role.COMPUTE
+    if any(each.op is Op.LOAD and each.args[0].op is not Op.CONST for each in values):
+        return Role.LOAD
+    return Role.LOOP if _steps_a_counter(study, address) else None
+
+
+def _is_integer(value: Value) -> bool:
+    return value.op in (Form.DIVIDE, Form.REMAINDER)
+
+
+def _works_on_floats(value: Value) -> bool:
+    return value.type.is_float or (value.op in (Op.COMPARE, Op.PACK) and bare(value.args[0]).type.is_float)
+
+
+def _steps_a_counter(study: Study, address: int) -> bool:
+    """It adds to a phi something that is not data."""
+    for subject in study.subjects[address]:
+        value = subject.value
+        if value.op is Op.ADD and study.types.of(value).is_integer:
+            for phi in study.dependencies.phis_fed.get(address, ()):
+                if phi in value.args and _is_position(value.args[value.args[0] is phi], through_phis=False):
+                    return True
+    return False
+
+
+def _is_position(value: Value, through_phis: bool = True) -> bool:
+    """Whether it is made of indices and parameters, as far as a short look tells."""
+    for count, part in enumerate(walk([value], stop=lambda each: each.site is not None)):
+        if part.type.is_float or (part.site is not None and not (through_phis and part.op is Form.PHI)):
+            return False
+        if count > 64:
+            break
+    return True
+
+
+def _transfer_role(study: Study, address: int) -> Role:
+    block, function = study.flow.block_of[address], study.flow.function_of[address]
+    loop, condition = function.loop_of.get(block.address), study.condition_at(address)
+    if loop and (loop.header in block.successors or any(to not in loop.blocks and to >= 0 for to in block.successors)):
+        return Role.LOOP
+    if any(
+        to in function.loop_of and function.loop_of[to].header == to and block.address in function.loop_of[to].blocks
+        for to in block.successors
+    ):
+        return Role.LOOP
+    if condition is None:
+        return Role.EXIT if block.successors[0] < 0 and block.instructions[-1].address == address else Role.BRANCH
+    return Role.BOUNDS_CHECK if _is_bounds_check(study, condition, EXIT in block.successors) else Role.BRANCH
+
+
+def _is_bounds_check(study: Study, condition: Value, exits: bool) -> bool:
+    """A thread's position is held against a limit."""
+    tests = [each for each in walk([condition], stop=lambda each: each.op is Op.COMPARE) if each.op is Op.COMPARE]
+    ordered = [each for each in tests if each.attr.relation not in ("eq", "ne")]
+    if condition.op not in _POSITION_PARTS or not ordered or not _is_position(condition):
+        return False
+    leaves = [each for each in walk(ordered, stop=lambda each: each.site is not None) if not each.args]
+    has_position = any(each.op is Form.BUILTIN and "Idx" in each.attr for each in leaves)
+    return has_position and (exits or any(each.op is Form.PARAMETER for each in leaves))
+
+
+def _demand(study: Study, address: int, user: int, register: Register, role: Role | None) -> Role | None:
+    """What one user takes an instruction's result for."""
+    step = study.steps[user]
+    if (
+        step.instruction.guard
+        and step.instruction.guard.register == register
+        and role not in (Role.LOOP, Role.BOUNDS_CHECK)
+    ):
+        return (
+            Role.BOUNDS_CHECK
+            if _is_bounds_check(study, step.guard, exits=False)
+            else Role.BRANCH
+            if role in (Role.BRANCH, Role.EXIT)
+            else Role.COMPUTE
+        )
+    if register in _address_registers(study, user):
+        return Role.ADDRESS
+    if role is Role.ADDRESS:
+        return Role.ADDRESS if _is_in_bytes(study, address) else Role.INDEX
+    if role in (Role.BOUNDS_CHECK, Role.LOOP, Role.BRANCH):
+        return (
+            role if register.is_predicate or _is_given(study, address) or role is not Role.BOUNDS_CHECK else Role.INDEX
+        )
+    if role in (Role.INDEX, Role.SYNC, Role.SETUP, None):
+        return role
+    return Role.COMPUTE
+
+
+def _address_registers(study: Study, address: int) -> set[Register]:
+    found: set[Register] = set()
+    for operand in study.instruction(address).operands:
+        inner = operand.address if isinstance(operand, Constant) else operand
+        for term in inner.terms if isinstance(inner, Address) else ():
+            is_wide = "64" in term.suffixes or "E" in study.instruction(address).modifiers
+            found.update(term.register.after(offset) for offset in range(1 + is_wide))
+    return found
+
+
+def _is_given(study: Study, address: int) -> bool:
+    return all(each.value.op in (Op.CONST, Form.PARAMETER) for each in study.subjects[address])
+
+
+def _is_in_bytes(study: Study, address: int) -> bool:
+    """Part of the scaling and the 64-bit sum, and not of the index that goes into them."""
+    return any(
+        subject.value.op is Op.CONST
+        or subject.value.type in (Ty.B64, Ty.PRED)
+        or subject.value not in study.analysis.users
+        for subject in study.subjects[address]
+    )

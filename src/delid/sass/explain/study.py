@@ -1,0 +1,152 @@
+"""The facts about a kernel that all parts of its explanation draw on."""
+
+from functools import cached_property
+
+from delid.sass.analysis.inference import infer_types
+from delid.sass.analysis.source.names import source_names
+from delid.sass.analysis.ssa import analyse
+from delid.sass.analysis.values import Form, Value, walk
+from delid.sass.code import KernelCode
+from delid.sass.explain.dependencies import Dependencies
+from delid.sass.explain.naming import step_printer
+from delid.sass.explain.pseudo_code import is_routine, pseudo_code
+from delid.sass.explain.subjects import LIBRARY_FORMS, plain, subjects_of
+from delid.sass.instruction import Instruction, Register
+from delid.sass.ir.primitives import Op
+
+
+class Study:
+    def __init__(self, code: KernelCode) -> None:
+        self.code, self.analysis = code, analyse(code)
+        self.flow, self.steps = self.analysis.flow, self.analysis.steps
+        self.types = infer_types(self.analysis)
+        self.source, self.source_names = self.types.addresses.source, source_names(self.types)
+        self.dependencies = Dependencies(self.analysis)
+        self.subjects = subjects_of(self.analysis, self.dependencies)
+        self.pseudo_code = pseudo_code(self.types, self.source_names)
+        self.printer = step_printer(
+            self.types, self.dependencies, self.subjects, self.pseudo_code.names, self.source_names
+        )
+        self.routines = {each.entry for each in self.flow.functions if is_routine(self.analysis, each)}
+
+    def instruction(self, address: int) -> Instruction:
+        return self.steps[address].instruction
+
+    def opcode(self, address: int) -> str:
+        instruction = self.instruction(address)
+        return ".".join((instruction.opcode, *instruction.modifiers))
+
+    def is_in_routine(self, address: int) -> bool:
+        return self.flow.function_of[address].entry in self.routines
+
+    def is_move(self, address: int) -> bool:
+        """It only copies a register, a constant or a parameter."""
+        step = self.steps[address]
+        copied = {*step.reads.values(), *step.operands}
+        return (
+            bool(step.writes)
+            and not step.effects
+            and all(each in copied or each.op is Op.CONST for each in step.writes.values())
+        )
+
+    def condition_at(self, address: int) -> Value | None:
+        """Of the conditional branch, exit or return at an address."""
+        block = self.flow.block_of[address]
+        return self.analysis.conditions.get(block.address) if block.instructions[-1].address == address else None
+
+    @cached_property
+    def values(self) -> list[Value]:
+        """Those that the kernel's results rest on, arguments first."""
+        return sorted(self.analysis.users, key=lambda each: each.number)
+
+    @cached_property
+    def makers(self) -> dict[Value, list[int]]:
+        """The instructions that compute a value, or a half of it. Those that only copy it are left out."""
+        found: dict[Value, list[int]] = {}
+        for address, step in self.steps.items():
+            made = [each.value for each in self.subjects[address] if not self.is_move(address)]
+            for value in dict.fromkeys((*made, *step.effects)):
+                found.setdefault(value, []).append(address)
+        return found
+
+    def addresses_of(self, *values: Value) -> tuple[int, ...]:
+        """Where these values are computed, with the whole sequence of one that takes many instructions."""
+        origin = self.analysis.origin
+        found = (
+            self.sequences.get(value) or self.makers.get(value) or ([origin[value]] if value in origin else [])
+            for value in map(plain, values)
+        )
+        return tuple(sorted({address for addresses in found for address in addresses}))
+
+    @cached_property
+    def sequences(self) -> dict[Value, list[int]]:
+        """For each division and library function: the instructions that it was expanded into."""
+        wanted = (each for each in self.analysis.users if each.op in LIBRARY_FORMS and each in self.makers)
+        return {value: self._sequence(value) for value in sorted(wanted, key=lambda each: each.number)}
+
+    def _sequence(self, result: Value) -> list[int]:
+        needed = self.analysis.users
+        operands = {
+            plain(each)
+            for each in walk(result.args, stop=lambda each: each in needed and each.op not in (Op.BITCAST, Op.FLUSH))
+        }
+
+        def is_inner(address: int) -> bool:
+            values = [each.value for each in self.subjects[address]]
+            is_shared = any(each in operands or (each in needed and each.op is not Op.CONST) for each in values)
+            return not is_shared and not self.steps[address].effects and not self.is_in_routine(address)
+
+        found = self.dependencies.feeding(self.makers[result], is_inner)
+        return sorted(found | self.dependencies.feeding(self._slow_path(result), is_inner))
+
+    def _slow_path(self, result: Value) -> list[int]:
+        """The call that yields the same result for hard operands, and the branch around it."""
+        found = []
+        for maker in self.makers[result]:
+            for user, register in self.dependencies.consumers[maker]:
+                calls = (each for each in self._behind_moves(user, register) if each in self.flow.calls)
+                for call in (each for each in calls if self.steps[each].effects[-1] not in self.analysis.users):
+                    block = self.flow.block_of[call]
+                    branches = (self.flow.block_of[each].instructions[-1].address for each in block.predecessors)
+                    found += [*(each.address for each in block.instructions), *branches]
+        return found
+
+    def _behind_moves(self, user: int, register: Register) -> set[int]:
+        producers = self.dependencies.producers[user][register]
+        moves = [each for each in producers if self.is_move(each)]
+        return {
+            *producers,
+            *(inner for each in moves for found in self.dependencies.producers[each].values() for inner in found),
+        }
+
+    @cached_property
+    def part_of(self) -> dict[int, Value]:
+        """By address: the division or library function that an instruction is a step of."""
+        return {address: value for value, addresses in reversed(self.sequences.items()) for address in addresses}
+
+    def text(self, value: Value) -> str:
+        """Written out, even if it has a name."""
+        return self.printer.spell(plain(value)).text
+
+    def is_thread_dependent(self, value: Value) -> bool:
+        """Whether it may differ between the lanes of a warp."""
+        return value in self._thread_dependent
+
+    @cached_property
+    def _thread_dependent(self) -> set[Value]:
+        users = self.analysis.users
+        pending = [each for each in users if _varies_by_itself(each)]
+        found = set(pending)
+        while pending:
+            more = [
+                user for user in users[pending.pop()] if user not in found and user.op not in (Op.BALLOT, Op.REDUCE)
+            ]
+            found.update(more)
+            pending += more
+        return found
+
+
+def _varies_by_itself(value: Value) -> bool:
+    if value.op in (Form.BUILTIN, Op.SPECIAL):
+        return "threadIdx" in value.attr or "LANE" in value.attr or "MASK" in value.attr
+    return value.op in (Op.ATOMIC, Op.MATRIX, Form.INPUT, Form.CALL, Form.UNKNOWN)

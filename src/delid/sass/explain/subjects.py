@@ -1,0 +1,93 @@
+"""What each instruction is about: the values that it writes, with the halves of 64-bit ones put together."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from delid.sass.analysis.linear import low_form
+from delid.sass.analysis.ssa import Analysis
+from delid.sass.analysis.steps import Step
+from delid.sass.analysis.values import Form, Value, bare
+from delid.sass.explain.dependencies import Dependencies
+from delid.sass.instruction import Register
+from delid.sass.ir.primitives import Op, Ty
+
+LIBRARY_FORMS = (Form.FUNCTION, Form.DIVIDE, Form.REMAINDER)
+
+
+class Subject(NamedTuple):
+    registers: tuple[Register, ...]
+    value: Value
+    part: Literal["whole", "low", "high"] = "whole"
+
+
+def plain(value: Value) -> Value:
+    """Without the wrappers that a reader does not see."""
+    while value.op in (Op.BITCAST, Op.FLUSH) or (value.op is Op.ZEXT and value.args[0].type in (Ty.B8, Ty.B16)):
+        value = value.args[0]
+    return value
+
+
+def subjects_of(analysis: Analysis, dependencies: Dependencies) -> dict[int, tuple[Subject, ...]]:
+    finder = _Finder(analysis, dependencies)
+    return {address: tuple(finder.subjects(step)) for address, step in analysis.steps.items()}
+
+
+class _Finder:
+    def __init__(self, analysis: Analysis, dependencies: Dependencies) -> None:
+        self._analysis, self._g = analysis, analysis.graph
+        written = [value for step in analysis.steps.values() for value in step.writes.values()]
+        wholes = [each.args[0] for each in written if each.op is Op.HIGH and each.type is Ty.B32]
+        wholes += [each for each in analysis.users if each.type is Ty.B64 and each.op in (Op.SELECT, Op.SHL, Op.AND)]
+        self._by_low_half: dict[object, Value] = {}
+        for whole in sorted(wholes, key=lambda each: each not in analysis.users):
+            self._by_low_half.setdefault(self._key(whole), whole)
+        self._by_high_half = {self._g.high(each): each for each in wholes if each.op is not Op.SELECT}
+        self._joined = self._fast_paths(dependencies)
+
+    def _key(self, value: Value) -> object:
+        form = low_form(self._g, value)
+        return frozenset(form.terms.items()), form.constant
+
+    def _fast_paths(self, dependencies: Dependencies) -> dict[Value, Value]:
+        """A quotient or a root that is only whole where two paths meet is shown where the usual path makes it."""
+        steps, found = self._analysis.steps, {}
+        for address, step in steps.items():
+            for register, value in step.reads.items():
+                whole = value.args[0] if value.op in (Op.TRUNC, Op.HIGH) else value
+                if bare(whole).op in LIBRARY_FORMS:
+                    made = (steps[each].writes[register] for each in dependencies.producers[address][register])
+                    found |= {each: value for each in made if each.op not in (Form.RESULT, Op.CONST)}
+        return found
+
+    def subjects(self, step: Step) -> Iterator[Subject]:
+        writes = {register: self._joined.get(value, value) for register, value in step.writes.items()}
+        for effect in step.effects:
+            if effect.type is Ty.WORDS and writes and effect is step.effects[-1]:
+                yield Subject(tuple(writes), effect)
+                return
+        while writes:
+            register = next(iter(writes))
+            value, upper = writes.pop(register), writes.get(register.after(1))
+            whole = self._g.pack(value, upper) if upper is not None and value.type is Ty.B32 else None
+            if whole is not None and self._is_one_value(whole):
+                del writes[register.after(1)]
+                yield Subject((register, register.after(1)), plain(whole))
+            else:
+                yield self._single(register, value)
+
+    def _is_one_value(self, whole: Value) -> bool:
+        return whole.op not in (Op.PACK, Op.CONST) or (whole.op is Op.CONST and whole in self._analysis.users)
+
+    def _single(self, register: Register, value: Value) -> Subject:
+        if value.type is not Ty.B32 or value.op is Op.CONST:
+            return Subject((register,), plain(value))
+        is_used_alone = value in self._analysis.users
+        if not is_used_alone and value in self._by_high_half:
+            return Subject((register,), plain(self._by_high_half[value]), "high")
+        if (
+            not is_used_alone
+            and (whole := self._by_low_half.get(self._key(value)))
+            and whole.op not in (Op.SEXT, Op.ZEXT)
+        ):
+            return Subject((register,), plain(whole), "low")
+        return Subject((register,), plain(value))

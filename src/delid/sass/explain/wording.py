@@ -1,0 +1,51 @@
+"""The printers of an explanation: one for the whole pseudo-code, and one that follows the instructions."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from delid.sass.analysis import c_types as c
+from delid.sass.analysis.expression import Binding, Expression, atom, call
+from delid.sass.analysis.inference import Types
+from delid.sass.analysis.printer import Printer
+from delid.sass.analysis.spelling import memory
+from delid.sass.analysis.values import Value
+from delid.sass.ir.primitives import Op, Ty
+
+
+class StepPrinter(Printer):
+    """Variables are reassigned as the instructions go by. A value whose variable has moved on is its `old_` self."""
+
+    def __init__(self, types: Types, names: Mapping[Value, str]) -> None:
+        super().__init__(types, names)
+        self.holders: dict[str, Value] = {}
+        self.assigned: dict[Value, int] = {}
+        """In what order they were given their names."""
+
+    def assign(self, value: Value) -> None:
+        self.holders[self.names[value]] = value
+        self.assigned[value] = len(self.assigned) if value not in self.assigned else self.assigned[value]
+
+    def name_of(self, value: Value) -> str | None:
+        name = self.names.get(value)
+        holder = self.holders.get(name, value) if name else value
+        is_old = (
+            value in self.assigned and self.assigned[holder] > self.assigned[value] if holder is not value else False
+        )
+        return f"old_{name}" if is_old else name
+
+    def spell(self, value: Value) -> Expression:
+        if value.op is Op.ITEM and value.args[0].op is Op.LOAD and value.args[0] not in self.names:
+            return self._word_of(value.args[0], value.attr) or super().spell(value)
+        if value.op is Op.LOAD and value.type is Ty.WORDS and (first := self._word_of(value, 0)):
+            count = value.attr.size // 4
+            return call(f"load{count}", self.types.of(value), "&" + first.within(Binding.PREFIX))
+        return super().spell(value)
+
+    def _word_of(self, load: Value, index: int) -> Expression | None:
+        """A word of a vector load, as the element that it is."""
+        base = self.types.place(load.args[0], load.attr).base
+        element = self.types.element(base) if base is not None else c.VOID
+        if element.size != 4:
+            return None
+        address = self.graph.binary(Op.ADD, load.args[0], 4 * index)
+        return atom(memory.element(self, address, replace(load.attr, size=4), element).within(Binding.ATOM), element)
