@@ -4,11 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from delid.sass.checking import check
     from delid.sass.gpu import Gpu, KernelFault
     from delid.sass.lifting import lift
     from delid.sass.module import Kernel, Module, load
 
-__all__ = ["Gpu", "Kernel", "KernelFault", "Module", "lift", "load"]
+__all__ = ["Gpu", "Kernel", "KernelFault", "Module", "check", "lift", "load"]
 
 # Imported on first use, so that reading a kernel does not wait for NumPy and LLVM.
 _HOMES = {
@@ -16,6 +17,7 @@ _HOMES = {
     "KernelFault": "gpu",
     "Kernel": "module",
     "Module": "module",
+    "check": "checking",
     "lift": "lifting",
     "load": "module",
 }

@@ -9,6 +9,7 @@ from delid.sass.code import Parameter
 from delid.sass.instruction import Instruction, SourceLine
 from delid.sass.names import Signature, base_name
 from delid.sass.source.kernels import KernelDeclaration, declared_kernels
+from delid.sass.source.macros import kernel_macros
 
 _LARGEST_SOURCE_BYTES = 16 * 2**20
 _SOURCE_SUFFIXES = {".cu", ".cuh", ".h", ".hpp", ".hh", ".inl", ".cpp", ".cc", ".cxx", ".c", ".py", ".jl"}
@@ -50,10 +51,11 @@ def describe_parameters(
 def _declaration(
     name: str, count: int, sources: Mapping[str, str], entry: SourceLine | None
 ) -> KernelDeclaration | None:
+    macros = kernel_macros(sources.values())
     candidates = [
         (file, declaration)
         for file, text in sources.items()
-        for declaration in declared_kernels(text).get(name, ())
+        for declaration in declared_kernels(text, macros).get(name, ())
         if len(declaration.parameters) == count
     ]
     for file, declaration in candidates:

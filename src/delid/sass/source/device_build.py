@@ -12,10 +12,11 @@ from typing import NamedTuple
 from delid.core.errors import InputError
 from delid.sass.source import shims
 from delid.sass.source.declarations import IDENTIFIER
-from delid.sass.source.host_code import DeviceSource, device_words, macros
+from delid.sass.source.host_code import DEVICE_WORDS, DeviceSource
 from delid.sass.source.includes import SourceTree
 from delid.sass.source.kernels import declared_templates
 from delid.sass.source.launches import launched_instances
+from delid.sass.source.macros import expanding_to, macros_in
 from delid.sass.source.masking import without_comments
 from delid.sass.toolchain.nvrtc import Compilation, compile_cuda
 
@@ -39,13 +40,13 @@ class DeviceBuild:
     def __init__(self, tree: SourceTree, options: Sequence[str], instance: str | None) -> None:
         self._tree, self._options, self._asked = tree, options, [instance] if instance else []
         defined = [f"#define {option[2:].replace('=', ' ', 1)}" for option in options if option.startswith("-D")]
-        bodies = macros([*tree.texts.values(), *defined])
-        self._markers = device_words(bodies)
+        macros = [macro for text in (*tree.texts.values(), *defined) for macro in macros_in(text)]
+        self._markers = expanding_to(DEVICE_WORDS, macros)
         self._on_command_line = " ".join([*self._asked, *defined])
         self._header_words = {path: _words(text) for path, text in tree.texts.items() if path != tree.main}
         self._files = {tree.main: DeviceSource(tree.texts[tree.main], self._markers)}
         self._files[tree.main].remove_unused_functions(
-            _words(self._on_command_line).union(*bodies.values(), *self._header_words.values())
+            _words(self._on_command_line).union(*(_words(macro.body) for macro in macros), *self._header_words.values())
         )
         for path in self._header_words:
             if "<<<" in tree.texts[path] and (header := self._file(path)):

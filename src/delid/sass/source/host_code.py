@@ -2,32 +2,13 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 
-from delid.sass.source.declarations import IDENTIFIER, Declaration, declarations
+from delid.sass.source.declarations import Declaration, declarations
 from delid.sass.source.masking import DIRECTIVE, blank, code_only, without_comments
 
-_DEVICE_WORDS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
-_MACRO = re.compile(r"\s*+#\s*+define\s++(\w++)(.*)", re.DOTALL)
+DEVICE_WORDS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
 _CHANGES_MEANING_SILENTLY = re.compile(r"template\s*<[^{]*\b(?:struct|class)\s+[\w:]+\s*<|static_assert\b")
-
-
-def macros(texts: Iterable[str]) -> dict[str, set[str]]:
-    """The identifiers in the body of each macro."""
-    bodies: dict[str, set[str]] = {}
-    for text in texts:
-        for directive in DIRECTIVE.findall(text):
-            if macro := _MACRO.match(directive):
-                bodies.setdefault(macro[1], set()).update(IDENTIFIER.findall(macro[2]))
-    return bodies
-
-
-def device_words(macro_bodies: dict[str, set[str]]) -> frozenset[str]:
-    """CUDA's keywords for device code, and the macros that expand to one."""
-    words = _DEVICE_WORDS
-    while more := {name for name, body in macro_bodies.items() if name not in words and body & words}:
-        words |= more
-    return words
 
 
 class DeviceSource:

@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from delid.sass.names import split_arguments, west_const
+from delid.sass.source.macros import Macro, expanded, kernel_macros
 from delid.sass.source.masking import closing_brackets, code_only
 
 _NAME_AND_PARENTHESIS = re.compile(r"\b(\w++)\s*+(?:<[^;{}()]*>\s*+)?\(")
@@ -34,11 +35,11 @@ class KernelDeclaration:
 
 
 @lru_cache(maxsize=64)
-def declared_kernels(text: str) -> Mapping[str, Sequence[KernelDeclaration]]:
+def declared_kernels(text: str, macros: tuple[Macro, ...]) -> Mapping[str, Sequence[KernelDeclaration]]:
     """By name, without namespace. Overloads share one."""
-    if "__global__" not in text:
+    if not any(word in text for word in ("__global__", *(macro.name for macro in macros))):
         return {}
-    code = code_only(text)
+    code = expanded(code_only(text), macros)
     closing = closing_brackets(code)
     newlines = [match.start() for match in re.finditer("\n", code)]
     found, previous = defaultdict(list), 0
@@ -56,8 +57,9 @@ def declared_kernels(text: str) -> Mapping[str, Sequence[KernelDeclaration]]:
     return dict(found)
 
 
-def declared_templates(texts: Iterable[str]) -> dict[str, KernelDeclaration]:
-    kernels = (item for text in texts for item in declared_kernels(text).items())
+def declared_templates(texts: Collection[str]) -> dict[str, KernelDeclaration]:
+    macros = kernel_macros(texts)
+    kernels = (item for text in texts for item in declared_kernels(text, macros).items())
     return {name: kernel for name, overloads in kernels for kernel in reversed(overloads) if "template" in kernel.head}
 
 

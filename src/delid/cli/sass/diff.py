@@ -1,0 +1,175 @@
+"""`delid diff` on two builds: two files, two sets of flags, two architectures, two kernels, or a file and a baseline."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from delid.cli.options import AsJson, File, InputFile, OtherFile, Output
+from delid.cli.output import emit, progress_bar
+from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, Shared, Timeout
+from delid.cli.sass.options import CompilerOptions, Defines, FastMath, Includes, chosen_kernels, compiler_arguments
+from delid.cli.verbs import chip_of
+from delid.core.errors import InputError
+from delid.core.progress import Progress
+
+if TYPE_CHECKING:
+    from delid.sass import Kernel
+    from delid.sass.diff.comparison import Side
+    from delid.sass.diff.runs import Launch, RunDifference
+
+Archs = Annotated[
+    list[str] | None, typer.Option("--arch", metavar="sm_XX", help="The GPU. Give it twice to compare two.")
+]
+Kernels = Annotated[
+    list[str] | None,
+    typer.Option("--kernel", "-k", metavar="NAME", help="Compare only this kernel. Give it twice to pair two."),
+]
+OldFlags = Annotated[str | None, typer.Option("--old-flags", metavar="FLAGS", help="Compiler flags for the old side.")]
+NewFlags = Annotated[
+    str | None,
+    typer.Option("--new-flags", metavar="FLAGS", help="Compiler flags for the new side, such as --use_fast_math."),
+]
+Baseline = Annotated[
+    Path | None, typer.Option("--baseline", metavar="FILE.json", help="Compare with the kernels recorded here.")
+]
+Update = Annotated[bool, typer.Option("--update", help="Record the kernels in the baseline instead.")]
+
+
+@dataclass(frozen=True)
+class _Build:
+    file: Path
+    arch: str | None
+    kernel: str | None
+    flags: tuple[str, ...]
+
+    def kernels(self) -> tuple["Kernel", ...]:
+        from delid.sass import load
+
+        return chosen_kernels(load(self.file, self.arch, self.flags), self.kernel)
+
+    def label(self, other: "_Build") -> str:
+        """With what sets it apart from the other."""
+        apart = [own for own, theirs in ((self.kernel, other.kernel), (self.arch, other.arch)) if own and own != theirs]
+        apart += [flag for flag in self.flags if flag not in other.flags]
+        name = str(self.file) if self.file != other.file and self.file.name == other.file.name else self.file.name
+        return f"{name} ({' '.join(apart)})" if apart else name
+
+
+def command(
+    file: File,
+    other: OtherFile = None,
+    archs: Archs = None,
+    kernels: Kernels = None,
+    fast_math: FastMath = False,
+    includes: Includes = None,
+    defines: Defines = None,
+    compiler_options: CompilerOptions = None,
+    old_flags: OldFlags = None,
+    new_flags: NewFlags = None,
+    baseline: Baseline = None,
+    update: Update = False,
+    grid: Grid = None,
+    block: Block = None,
+    shared: Shared = None,
+    arguments: Arguments = None,
+    input_file: InputFile = None,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.report import sass_diff
+    from delid.sass.diff.baseline import write_baseline
+    from delid.sass.diff.comparison import compare, side_of
+
+    common = compiler_arguments(fast_math, includes, defines, compiler_options)
+    sides = zip((file, other or file), _two("--arch", archs), _two("--kernel", kernels), strict=True)
+    flags = ((*common, *_split(own)) for own in (old_flags, new_flags))
+    old, new = (_Build(*side, own) for side, own in zip(sides, flags, strict=True))
+    launch = LaunchOptions(grid, block, shared, arguments, input_file, timeout=timeout)
+    _check_request(old, new, other, baseline, update, launch)
+    with progress_bar() as progress:
+        loaded = _load([new] if baseline else [old, new], progress)
+        after = [side_of(kernel) for kernel in loaded[-1]]
+        if baseline and update:
+            write_baseline(baseline, after, progress)
+            print(f"Recorded {len(after)} kernel{'s' * (len(after) != 1)} in {baseline}", file=sys.stderr)
+            return 0
+        before = _recorded(baseline, after if kernels else None) if baseline else [*map(side_of, loaded[0])]
+        differences = compare(before, after, progress)
+    run = _run_both(loaded, launch) if launch.is_given else None
+    names = baseline.name if baseline else old.label(new), new.label(old)
+    emit(
+        "sass-diff",
+        lambda: sass_diff.document(*names, differences, run),
+        lambda: sass_diff.data(*names, differences, run),
+        as_json=as_json,
+        output=output,
+    )
+    return int(any(each.differs for each in differences) or bool(run and run.differing))
+
+
+def _two(option: str, values: list[str] | None) -> Sequence[str | None]:
+    if len(values or ()) > 2:
+        raise InputError(f"give {option} once for both sides, or twice: first for the old, then for the new")
+    return (values[0], values[-1]) if values else (None, None)
+
+
+def _split(flags: str | None) -> list[str]:
+    try:
+        return ["--use_fast_math" if flag == "--fast-math" else flag for flag in shlex.split(flags or "")]
+    except ValueError as error:
+        raise InputError(f"cannot read the flags {flags}: {error}") from None
+
+
+def _check_request(
+    old: _Build, new: _Build, other: Path | None, baseline: Path | None, update: bool, launch: LaunchOptions
+) -> None:
+    if other and chip_of(other) != "sass":
+        raise InputError(f"{other} is not a GPU kernel. A baseline goes after --baseline")
+    if update and not baseline:
+        raise InputError("--update needs --baseline FILE.json")
+    if baseline and (other or old != new or launch.is_given):
+        raise InputError("--baseline takes one build, and cannot be run")
+    if not baseline and not other and old == new:
+        raise InputError(
+            "nothing to compare: give a second file, --arch or --kernel twice, --new-flags, or --baseline FILE.json"
+        )
+    if not baseline and str(old.file) == str(new.file) == "-":
+        raise InputError("standard input can be only one side")
+
+
+def _load(builds: Sequence[_Build], progress: Progress) -> list[tuple["Kernel", ...]]:
+    """Side by side, since the time goes to the compiler and the disassembler."""
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor() as pool:
+        futures = [pool.submit(build.kernels) for build in builds]
+        while pending := wait(futures, timeout=0.5).not_done:
+            progress("Compiling and disassembling", len(futures) - len(pending), len(futures))
+    return [future.result() for future in futures]
+
+
+def _recorded(baseline: Path, chosen: Sequence["Side"] | None) -> list["Side"]:
+    from delid.sass.diff.baseline import read_baseline
+
+    names = {side.name for side in chosen or ()}
+    return [side for side in read_baseline(baseline) if chosen is None or side.name in names]
+
+
+def _run_both(loaded: Sequence[Sequence["Kernel"]], options: LaunchOptions) -> "RunDifference":
+    from delid.sass.diff.runs import Launch, compare_runs
+    from delid.sass.emulator.device import Options
+
+    if any(len(kernels) != 1 for kernels in loaded):
+        raise InputError("choose the kernel to run with --kernel")
+
+    def launch(kernel: "Kernel") -> "Launch":
+        made = options.for_kernel(kernel.code)
+        return Launch(made.code, made.grid, made.block, made.shared, made.arguments, Options(timeout=made.timeout))
+
+    return compare_runs(lambda: launch(loaded[0][0]), lambda: launch(loaded[1][0]))

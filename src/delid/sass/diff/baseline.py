@@ -1,0 +1,61 @@
+"""A file that records a build's kernels, to be committed and compared with later builds."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from delid.core.errors import InputError
+from delid.core.files import read_bytes, write_atomically
+from delid.core.progress import Progress, silent
+from delid.sass.diff.comparison import Side
+from delid.sass.diff.profile import Figures
+
+FORMAT = "delid-sass-baseline"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    arch: str
+    exact: str
+    digest: str
+    figures: Figures
+
+
+def write_baseline(path: Path, sides: Sequence[Side], progress: Progress = silent) -> None:
+    """Sorted, and with no date or path in it, so that it changes only when a kernel does."""
+    if path.is_file() and FORMAT.encode() not in (present := read_bytes(path)) and present.strip():
+        raise InputError(f"{path} exists and is not a baseline, so it is left as it is")
+    kernels = {}
+    for done, side in enumerate(sorted(sides, key=lambda side: side.signature)):
+        progress("Recording kernels", done, len(sides))
+        profile = side.profile(True)
+        recorded = _Recorded(profile.arch, profile.exact, profile.digest, profile.figures)
+        kernels[side.signature] = {"name": side.name, "from_listing": side.is_listing(), **asdict(recorded)}
+    write_atomically(path, json.dumps({"format": FORMAT, "version": VERSION, "kernels": kernels}, indent=1) + "\n")
+
+
+def read_baseline(path: Path) -> list[Side]:
+    if not path.exists():
+        raise InputError(f"there is no baseline at {path}. Write one with --update")
+    try:
+        stored = json.loads(read_bytes(path))
+        if stored["format"] != FORMAT:
+            raise InputError(f"{path} is a {stored['format']} file, not a baseline")
+        if stored["version"] != VERSION:
+            raise InputError(f"{path} is a baseline of version {stored['version']}, and this delid reads {VERSION}")
+        return [_side(signature, entry) for signature, entry in stored["kernels"].items()]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{path} is not a baseline, or is damaged. Write a new one with --update") from None
+
+
+def _side(signature: str, entry: dict[str, Any]) -> Side:
+    tables = entry["figures"]
+    counts = ({name: int(count) for name, count in tables[key].items()} for key in ("resources", "accesses", "mix"))
+    interface = {name: str(value) for name, value in tables["interface"].items()}
+    figures = Figures(next(counts), next(counts), next(counts), interface)
+    recorded = _Recorded(str(entry["arch"]), str(entry["exact"]), str(entry["digest"]), figures)
+    is_listing = bool(entry["from_listing"])
+    return Side(str(entry["name"]), signature, lambda _: recorded, lambda: is_listing)
