@@ -67,9 +67,9 @@ def figures(estimate: Estimate) -> list[Block]:
         for part in estimate.operators
     ]
     return [
-        Figure(timeline(_LANES, list(_spans(estimate))), "When each part of the engine works."),
-        Figure(roofline(roofs(estimate.chip), points), "Each operator, sized by its share of the device's time."),
-        Figure(floor_plan(estimate.busy()), "The share of the device's time in which each part is busy."),
+        Figure(timeline(_LANES, list(_spans(estimate))), "When each part of the engine works.", "Timeline"),
+        Figure(roofline(roofs(estimate.chip), points), "Each operator, sized by its share of the time.", "Roofline"),
+        Figure(floor_plan(estimate.busy()), "The share of the device's time in which each part is busy.", "Floor plan"),
     ]
 
 

@@ -54,6 +54,8 @@ class Figure:
     svg: str
     """Markup that is trusted: its maker escapes all text in it."""
     caption: str
+    title: str = ""
+    """A heading above it."""
 
 
 Block = Heading | Paragraph | Bullets | Code | Table | Figure

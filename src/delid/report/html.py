@@ -1,15 +1,32 @@
-"""A document as one HTML file that works offline."""
+"""A document as one HTML file that works offline, or as part of a notebook's page."""
 
 from functools import cache
 
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 
-from delid.report.document import Document, spans
+from delid.report.document import Document, Figure, Heading, spans
+
+_PARTS_WORTH_LISTING = range(5, 31)
 
 
 def to_html(document: Document) -> str:
-    return _templates().get_template("page.html").render(document=document)
+    return _templates().get_template("page.html").render(document=document, contents=_contents(document))
+
+
+def to_html_fragment(document: Document) -> str:
+    """Its styles reach nothing outside it."""
+    return _templates().get_template("report.html").render(document=document, contents=())
+
+
+def _contents(document: Document) -> list[tuple[int, str]]:
+    parts = []
+    for index, block in enumerate(document.blocks):
+        if isinstance(block, Heading) and block.level == 2:
+            parts.append((index, block.text))
+        elif isinstance(block, Figure) and block.title:
+            parts.append((index, block.title))
+    return parts if len(parts) in _PARTS_WORTH_LISTING else []
 
 
 def _prose(text: str) -> Markup:

@@ -1,4 +1,4 @@
-"""The roofline and the timeline, for either chip."""
+"""The roofline, the timeline and plain curves, for either chip."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -46,6 +46,29 @@ class Span:
 
 
 @dataclass(frozen=True)
+class Curve:
+    name: str
+    points: Sequence[tuple[float, float]]
+    marks: Sequence[tuple[float, float]] = ()
+
+
+@dataclass(frozen=True)
+class _Axis:
+    low: float
+    high: float
+    start: float
+    end: float
+
+    @staticmethod
+    def over(values: Sequence[float], start: float, end: float) -> "_Axis":
+        low, high = min(values, default=0.0), max(values, default=0.0)
+        return _Axis(low, high, start, end) if low < high else _Axis(low - 1, high + 1, start, end)
+
+    def __call__(self, value: float) -> float:
+        return self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start)
+
+
+@dataclass(frozen=True)
 class _LogAxis:
     decades: range
     start: float
@@ -85,7 +108,7 @@ def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
     end = max((span.start + span.seconds for span in spans), default=0) or 1
     scale, bottom = (_RIGHT - 20 - _LANES_LEFT) / end, _LANE_HEIGHT * len(lanes) + 4
     parts = [label(_LANES_LEFT - 8, _LANE_HEIGHT * row + 19, lane, "end") for row, lane in enumerate(lanes)]
-    for tick in _ticks(end):
+    for tick in _ticks(0, end, 8):
         at = _LANES_LEFT + tick * scale
         parts += [rule(at, 0, at, bottom), label(at, bottom + 16, quantity(tick, "s"))]
     for row, lane in enumerate(lanes):
@@ -94,6 +117,34 @@ def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
             hint = tooltip(f"{span.name}: {quantity(span.seconds, 's')}")
             parts.append(element("rect", hint, y=_LANE_HEIGHT * row + 4, fill=COLOURS[row % len(COLOURS)], **box))
     return picture(_WIDTH, bottom + 24, "Timeline", parts)
+
+
+def curves(series: Sequence[Curve], x_title: str, width: int = _WIDTH, height: int = 300) -> str:
+    """On linear axes. Points that are not finite are left out."""
+    drawn = [point for curve in series for point in _finite(curve.points)]
+    x = _Axis.over([point[0] for point in drawn], 58, width - 16)
+    y = _Axis.over([point[1] for point in drawn], height - 38, 26)
+    parts = [label((x.start + x.end) / 2, height - 6, x_title)]
+    for tick in _ticks(x.low, x.high, width // 60):
+        parts += [rule(x(tick), y.start, x(tick), y.end), label(x(tick), y.start + 15, f"{tick:.6g}")]
+    for tick in _ticks(y.low, y.high, height // 36):
+        parts += [rule(x.start, y(tick), x.end, y(tick)), label(x.start - 6, y(tick) + 4, f"{tick:.6g}", "end")]
+    for index, curve in enumerate(series):
+        colour, path = (
+            COLOURS[index % len(COLOURS)],
+            " ".join(f"{x(a):.1f},{y(b):.1f}" for a, b in _finite(curve.points)),
+        )
+        parts.append(
+            label(x.start + (x.end - x.start) * index / len(series), 15, f"■ {curve.name}", "start", fill=colour)
+        )
+        parts.append(element("polyline", points=path, fill="none", stroke=colour, stroke_width=1.5))
+        for a, b in _finite(curve.marks):
+            parts.append(element("circle", tooltip(f"{a:g} → {b:.5g}"), cx=x(a), cy=y(b), r=2, fill="currentColor"))
+    return picture(width, height, ", ".join(curve.name for curve in series), parts)
+
+
+def _finite(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    return [point for point in points if all(map(math.isfinite, point))]
 
 
 def _log_grid(x: _LogAxis, y: _LogAxis) -> Iterator[str]:
@@ -120,10 +171,11 @@ def _marks(points: Sequence[Point], x: _LogAxis, y: _LogAxis) -> Iterator[str]:
             yield label(min(cx + radius, x.end - 6.5 * len(name)), cy + radius + 11, name, "start")
 
 
-def _ticks(end: float) -> list[float]:
-    decade = 10.0 ** math.floor(math.log10(end / 8))
-    step = next(decade * factor for factor in (1, 2, 5, 10) if end / (decade * factor) <= 8)
-    return [index * step for index in range(int(end / step) + 1)]
+def _ticks(low: float, high: float, most: int) -> list[float]:
+    least_step = (high - low) / most
+    decade = 10.0 ** math.floor(math.log10(least_step))
+    step = next(decade * factor for factor in (1, 2, 5, 10, 20) if decade * factor >= least_step)
+    return [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
 
 
 def _merged(spans: Sequence[Span], pixel: float) -> Iterator[Span]:

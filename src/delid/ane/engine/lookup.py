@@ -21,6 +21,16 @@ def evaluate(table: Table, x: Halves) -> Halves:
     return remap(x, _outputs(table))
 
 
+def knot_inputs(table: Table) -> Doubles:
+    """The inputs that fall on the knots in use, where range reduction leaves an input as it is."""
+    steps = np.ldexp(np.arange(KNOTS, dtype=np.float64) - _KNOT_OF_ZERO.get(table.indexing, 0), -table.resolution)
+    if table.indexing in (Indexing.FRACTION, Indexing.INTEGER):
+        return steps[:0]
+    if table.indexing in (Indexing.SQRT, Indexing.RSQRT):
+        return steps[steps >= 0.5]
+    return steps + 0.5 if table.indexing in (Indexing.LOG2, Indexing.RECIPROCAL) else steps
+
+
 @lru_cache(maxsize=64)
 def _outputs(table: Table) -> Halves:
     return _compute(table, EVERY_HALF)

@@ -10,6 +10,7 @@ from delid.ane.chips import Chip
 from delid.ane.descriptor import Image, Tensor
 from delid.ane.descriptor.description import action
 from delid.ane.timing.tasks import Resource, TaskTime, Work, time_task
+from delid.core.display import Displayed
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class OperatorTime:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Displayed):
     chip: Chip
     tasks: tuple[TaskTime, ...]
     calls: int = 1
@@ -66,6 +67,9 @@ class Estimate:
     """Copied in and out."""
     cpu_operators: tuple[str, ...] = ()
     """These run on the CPU, and their time is not counted."""
+
+    def __repr__(self) -> str:
+        return f"<Estimate of {self.seconds * 1e3:.3g} ms on the {self.chip.title}, bound by {self.total.bound}>"
 
     @property
     def seconds(self) -> float:
