@@ -18,6 +18,7 @@ from delid.sass.names import demangled
 
 _RESERVED_SHARED_BYTES = 0x400
 """From sm_90 on, user data in shared memory starts here."""
+_DYNAMIC_ALIGNMENT = 16
 _USER_BANK = 3
 
 
@@ -155,6 +156,9 @@ class Addresses:
             return _variable_at(variables, offset, access) or whole
         start = self._shared_start
         size = code.shared_bytes - start if code.shared_bytes and code.shared_bytes > start else None
+        if size and offset >= (beyond := start + -(-size // _DYNAMIC_ALIGNMENT) * _DYNAMIC_ALIGNMENT):
+            declared = _variable_at(self._shared, offset, access)
+            return declared if declared and declared.offset >= beyond else Array("dynamic", access.space, beyond, None)
         return _variable_at(self._shared, offset, access) or Array("shared", access.space, start, size)
 
     def _from_source(self) -> Mapping[Variable, CType | None]:

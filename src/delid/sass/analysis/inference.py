@@ -157,6 +157,8 @@ class Types:
             self._classes.votes(slot)[c.FLOATS[value.type]] += 2
         elif value.op in _COPIES:
             self._classes.join(slot, value)
+        elif value.op is Form.PAIRWISE:
+            self._classes.votes(slot)[self.of(value)] += 2
         elif value.op is Op.PACK and (part := bare(value.args[0]).type).is_float and part.bits >= 16:
             self._classes.votes(slot)[c.vector(c.FLOATS[part], value.type.bits // 8)] += 2
         elif value.op is not Op.CONST and value.type.bits >= 8:
@@ -169,6 +171,9 @@ class Types:
         elif value.op in (Op.ITEM, Op.SHUFFLE):
             if value.args[0].op is not Op.MATRIX:
                 self._link(value, value.args[0])
+        elif value.op is Form.PAIRWISE:
+            for operand in (each for each in value.args if each.op in _COPIES):
+                self._classes.votes(operand)[self.of(value)] += 2
         elif value.op is Op.BITCAST and value.type.is_float:
             self._note_float(value.args[0], c.FLOATS[value.type])
         elif value.op in _ARITHMETIC or (value.op is Op.ZEXT and value.args[0].type is not Ty.B16):
@@ -197,6 +202,8 @@ class Types:
     def _type_of(self, value: Value) -> CType:
         if value.op is Op.BITCAST and not value.type.is_float:
             return c.plain_type(value.args[0].type)
+        if value.op is Form.PAIRWISE:
+            return c.vector(c.FLOATS[value.attr[1]], 4)
         if value.op is Op.LOAD and value.type is Ty.WORDS:
             return c.vector(self._classes.winner(value) or c.UNSIGNED, value.attr.size)
         if value.type.is_float or value.type.bits < 8:
@@ -210,9 +217,9 @@ class Types:
 
     def _copied_type(self, value: Value) -> CType | None:
         size = value.type.bits // 8
-        if value.op is Op.PACK and (part := bare(value.args[0]).type) in (Ty.F16, Ty.BF16, Ty.F32):
-            return c.vector(c.FLOATS[part], size) if bare(value.args[1]).type is part else None
-        if value.op in (Op.TRUNC, Op.HIGH) and value.args[0].op in _COPIES:
+        if value.op is Op.PACK and (part := self.of(value.args[0])) in (c.HALF, c.BFLOAT, c.FLOAT):
+            return c.vector(part, size) if self.of(value.args[1]) == part else None
+        if value.op in (Op.TRUNC, Op.HIGH) and value.args[0].op in (*_COPIES, Form.PAIRWISE):
             whole = self.of(value.args[0])
             return whole.pointee if whole.kind == "vector" and whole.size == 2 * size else None
         seen = self._classes.winner(value)

@@ -1,4 +1,4 @@
-"""Matches expressions by data dependence, whatever the order of commuting operands or the types that bits pass through."""
+"""Matches expressions by data dependence, whatever the order of operands or the types that bits pass through."""
 
 from __future__ import annotations
 

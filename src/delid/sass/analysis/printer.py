@@ -86,6 +86,8 @@ class Printer:
         expression = self.operand(value, wanted)
         if expression.type == wanted or (value.op is Op.CONST and (expression.type == c.INT or not self.exact)):
             return expression
+        if self.exact and not signed and expression.type.size == wanted.size >= 4 and is_never_negative(self.graph, value):
+            return expression
         if not self.exact and value.type.bits >= 32 and (signed or is_never_negative(self.graph, value)):
             return expression._replace(type=wanted)
         return cast(wanted, expression)

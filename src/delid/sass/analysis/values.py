@@ -32,6 +32,8 @@ class Form(Enum):
     REMAINDER = auto()
     FUNCTION = auto()
     """(arguments...) [the name of a CUDA function]"""
+    PAIRWISE = auto()
+    """(B32 pairs of 16-bit floats...) [(the name of a CUDA function, the floats' type)]: B32"""
 
 
 class Call(NamedTuple):

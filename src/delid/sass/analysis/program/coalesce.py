@@ -59,7 +59,7 @@ def _so_far(value: Value, schedule: Schedule) -> Iterator[Value]:
     for argument in map(bare, value.args[_RUNNING.get(value.op, slice(0))]):
         if argument.op is value.op and schedule.is_inline(argument):
             yield from _so_far(argument, schedule)
-        elif argument.op in (value.op, Form.PHI, Op.FMA) or value.op is Op.FADD and _is_shuffled(argument, value):
+        elif argument.op in (value.op, Form.PHI, Op.FMA) or (value.op is Op.FADD and _is_shuffled(argument, value)):
             yield argument
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from delid.sass.analysis.graph import Graph
 from delid.sass.analysis.program.pieces import Pieces
 from delid.sass.analysis.program.schedule import Schedule
-from delid.sass.analysis.values import Value, signed
+from delid.sass.analysis.program.switches import ranges_of
+from delid.sass.analysis.values import Value
 from delid.sass.ir.primitives import Op
 
 _FARTHEST_GUARD = 12
@@ -71,19 +72,4 @@ def _implies(fact: Value, claim: Value) -> bool:
         return bool(fact.attr.relation == claim.attr.relation.translate(str.maketrans("lg", "gl")))
     if fact.args[0] is not claim.args[0] or not fact.args[1].op is claim.args[1].op is Op.CONST:
         return False
-    return all(any(start <= low and high <= end for start, end in _ranges(claim)) for low, high in _ranges(fact))
-
-
-def _ranges(test: Value) -> list[tuple[int, int]]:
-    """The bit patterns for which a comparison with a constant holds."""
-    bound, largest = test.args[1].attr, test.args[1].mask
-    if test.attr.relation in ("eq", "ne"):
-        spans = [(bound, bound)] if test.attr.relation == "eq" else [(0, bound - 1), (bound + 1, largest)]
-        return [(low, high) for low, high in spans if low <= high]
-    least, most = (-(largest + 1) // 2, largest // 2) if test.attr.signed else (0, largest)
-    bound = signed(bound, test.args[1].type.bits) if test.attr.signed else bound
-    low, high = {"lt": (least, bound - 1), "le": (least, bound), "gt": (bound + 1, most), "ge": (bound, most)}[
-        test.attr.relation
-    ]
-    spans = [(max(low, 0), high), (low + largest + 1, min(high, -1) + largest + 1)]
-    return [(low, high) for low, high in spans if low <= high]
+    return all(any(start <= low and high <= end for start, end in ranges_of(claim)) for low, high in ranges_of(fact))

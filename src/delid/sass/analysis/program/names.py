@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
-from delid.sass.analysis.addresses import Array
+from delid.sass.analysis.addresses import Array, accesses_of
 from delid.sass.analysis.inference import Types
-from delid.sass.analysis.values import Form, Value, bare
+from delid.sass.analysis.values import Form, Value, bare, walk
 from delid.sass.ir.primitives import Op, Ty
 
 _COUNTERS = "ijkl"
@@ -33,10 +33,6 @@ _BY_OPERATION: dict[Op | Form, str] = {
     Op.POPCOUNT: "count",
     Op.ROUND: "whole",
     Op.FLOAT_TO_INT: "whole",
-    Op.ADD: "index",
-    Op.SUB: "distance",
-    Op.MUL: "offset",
-    Op.SHL: "offset",
     Form.DIVIDE: "quotient",
     Form.REMAINDER: "rest",
     Form.CALL: "result",
@@ -47,6 +43,8 @@ class Names:
     def __init__(self, types: Types, reserved: set[str], wished: Mapping[Value, str]) -> None:
         self._types, self._taken, self._wished = types, set(reserved), wished
         self._wished_names = set(wished.values())
+        addresses = (address for each in types.analysis.effects() for address, _ in accesses_of(each))
+        self._indices = set(walk(addresses, stop=lambda each: each.site is not None))
         self._last_number: Counter[str] = Counter()
 
     def give(self, held: Sequence[Value]) -> str:
@@ -77,12 +75,14 @@ class Names:
             return [*_COUNTERS, "k"]
         if len(held) > 1 and operations & {Op.FADD, Op.FMA, Form.FUNCTION} and type.kind == "float":
             return ["sum"] if self._accumulates(held) else ["value"]
-        if wishes := _position(first):
+        if wishes := position_names(first):
             return wishes
         if first.op is Op.LOAD and (array := self._array_of(first.args[0], first)):
             return [f"{array}_value"]
         if first.op is Form.FUNCTION and "div" in first.attr:
             return ["quotient"]
+        if first in self._indices and first.op in (Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.OR, Op.XOR):
+            return ["offset" if first.op in (Op.MUL, Op.SHL) else "index"]
         known = [
             _BY_OPERATION[each.op] for each in sorted(held, key=lambda each: each.number) if each.op in _BY_OPERATION
         ]
@@ -103,7 +103,7 @@ class Names:
         return None
 
 
-def _position(value: Value) -> Sequence[str]:
+def position_names(value: Value) -> Sequence[str]:
     """For the usual ways in which a thread finds its place."""
     match value.op, [each.attr if each.op in (Form.BUILTIN, Op.CONST) else each.op for each in value.args]:
         case Op.AND, ["threadIdx.x", 31]:

@@ -3,19 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import count, groupby, takewhile
+from itertools import count, groupby, islice
 from typing import NamedTuple
 
+from delid.sass.analysis.bits import possible_ones
 from delid.sass.analysis.blocks import RETURN, START, Function
-from delid.sass.analysis.linear import sum_form
 from delid.sass.analysis.program.shape import shape_of
+from delid.sass.analysis.program.switches import Ranges, common, compared, jump_table, members, ranges_of
 from delid.sass.analysis.ssa import CONVERGENCE, Analysis
 from delid.sass.analysis.values import Form, Value
 from delid.sass.instruction import Register
-from delid.sass.ir.primitives import Op, Space, Ty
+from delid.sass.ir.primitives import Op, Ty
 
 ENTRY = 0
-_ENTRY_BYTES = 4
+_FEWEST_CASES, _MOST_LABELS = 3, 16
 _SPACING = 4
 """Pieces are numbered by address times this, which keeps them in the order of the code and leaves room between."""
 
@@ -36,7 +37,7 @@ class Piece:
     condition: Value | None = None
     """Whether to take the first edge, or the index into a jump table."""
     cases: tuple[tuple[int, ...], ...] = ()
-    """Of a jump table: for each edge, the values of the condition that lead along it."""
+    """Of a switch: for each edge, the values of the condition that lead along it. The last is also the default."""
 
 
 @dataclass(eq=False)
@@ -58,6 +59,7 @@ def pieces_of(analysis: Analysis, function: Function, reads: Callable[[Value], I
         _drop_unneeded(graph, analysis, reads)
         if not _straighten(graph):
             break
+    _join_comparisons(graph, analysis)
     _branch_on_guards(graph, analysis)
     _split_edges(graph)
     return graph
@@ -78,26 +80,8 @@ def _from_blocks(analysis: Analysis, function: Function) -> Iterator[tuple[int, 
             edges, condition = [edges[1 - condition.constant]], None
         piece = Piece([each for each in effects if each.op not in CONVERGENCE], edges, condition)
         if condition is not None and condition.type is not Ty.PRED:
-            piece.condition, piece.cases = _jump_table(analysis, condition, block.successors)
+            piece.condition, piece.cases = jump_table(analysis, condition, block.successors)
         yield _number(address), piece
-
-
-def _jump_table(
-    analysis: Analysis, address: Value, targets: tuple[int, ...]
-) -> tuple[Value, tuple[tuple[int, ...], ...]]:
-    """The index and the cases. If the table cannot be read, the cases are the addresses themselves."""
-    g, code = analysis.graph, analysis.code
-    if address.op is Op.LOAD and address.attr.space is Space.CONSTANT:
-        table = code.constant_banks.get(address.attr.bank) or code.module.constant_banks.get(address.attr.bank)
-        offset = sum_form(g, address.args[0], _ENTRY_BYTES)
-        if table and list(offset.terms.values()) == [_ENTRY_BYTES]:
-            words = range(offset.constant, len(table.initial), _ENTRY_BYTES)
-            entries = (int.from_bytes(table.initial[at : at + _ENTRY_BYTES], "little") for at in words)
-            listed = list(takewhile(targets.__contains__, entries))
-            cases = tuple(tuple(index for index, entry in enumerate(listed) if entry == each) for each in targets)
-            if all(cases):
-                return next(iter(offset.terms)), cases
-    return address, tuple((target,) for target in targets)
 
 
 def _number(address: int) -> int:
@@ -155,6 +139,50 @@ def _straighten(graph: Pieces) -> bool:
             pieces[at] = Piece(piece.effects + after.effects, after.edges, after.condition, after.cases)
     graph.pieces = {at: pieces[at] for at in graph.shape().blocks}
     return has_changed
+
+
+def _join_comparisons(graph: Pieces, analysis: Analysis) -> None:
+    """A tree of comparisons of one value is a switch, if one edge takes all but a few values."""
+    ways_in = Counter(edge.target for piece in graph.pieces.values() for edge in piece.edges)
+    inside: set[int] = set()
+    for at, piece in graph.pieces.items():
+        if at in inside or (subject := compared(piece.condition)) is None or piece.cases:
+            continue
+        leaves, passed = _leaves(graph, analysis, piece, ways_in)
+        leaves.sort(key=lambda leaf: sum(high - low + 1 for low, high in leaf[1]))
+        labels = [tuple(islice(members(ranges), _MOST_LABELS + 1)) for _, ranges in leaves[:-1]]
+        if len(labels) >= _FEWEST_CASES and all(
+            len(each) <= _MOST_LABELS and max(each) <= subject.mask >> 1 for each in labels
+        ):
+            arms = sorted(zip(labels, (edge for edge, _ in leaves), strict=False), key=lambda arm: arm[0])
+            piece.edges = [*(edge for _, edge in arms), leaves[-1][0]]
+            piece.condition, piece.cases = subject, (*(values for values, _ in arms), ())
+            inside.update(passed)
+    graph.pieces = {at: graph.pieces[at] for at in graph.shape().blocks}
+
+
+def _leaves(
+    graph: Pieces, analysis: Analysis, root: Piece, ways_in: Counter[int]
+) -> tuple[list[tuple[Edge, Ranges]], list[int]]:
+    """The edges out of a tree of comparisons, each with the values that take it, and the pieces on the way."""
+    g, subject = analysis.graph, compared(root.condition)
+    assert subject is not None
+    leaves: list[tuple[Edge, Ranges]] = []
+    passed, pending = [], [(root, [(0, possible_ones(g, subject))])]
+    while pending:
+        piece, reaching = pending.pop()
+        assert piece.condition is not None
+        for edge, test in zip(piece.edges, (piece.condition, g.invert(piece.condition)), strict=True):
+            inner, ranges = graph.pieces.get(edge.target), common(reaching, ranges_of(test))
+            is_private = inner is not None and ways_in[edge.target] == 1 and not inner.effects and not edge.moves
+            if inner and is_private and compared(inner.condition) is subject:
+                passed.append(edge.target)
+                pending.append((inner, ranges))
+            elif known := next((leaf for leaf in leaves if leaf[0] == edge), None):
+                known[1].extend(ranges)
+            elif ranges:
+                leaves.append((edge, ranges))
+    return leaves, passed
 
 
 def _branch_on_guards(graph: Pieces, analysis: Analysis) -> None:

@@ -56,6 +56,9 @@ class ProgramPrinter(Printer):
         own = self.types.of(value)
         return CType("auto", 0, "opaque") if own == c.VOID else own
 
+    def declared_type(self, value: Value) -> str:
+        return self.type_of(value).name
+
     def statement(self, effect: Value) -> str:
         """An effect whose result, if it has one, is not used."""
         return f"{self.own_text(effect).text};"

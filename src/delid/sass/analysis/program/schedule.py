@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from delid.sass.analysis.program.names import position_names
 from delid.sass.analysis.program.pieces import ENTRY, Piece, Pieces
 from delid.sass.analysis.values import Form, Value, bare
 from delid.sass.ir.primitives import Op, Ty
@@ -11,6 +12,8 @@ Reads = Callable[[Value], Sequence[Value]]
 
 _LONGEST_EXPRESSION = 13
 """In operators and operands."""
+_PLACE = 6
+"""What a store may have more, for where it goes."""
 _LONGEST_WAIT = 64
 """How many other loads a load may move past."""
 _FREE = (Op.BITCAST, Op.ITEM, Form.RESULT, Op.ZEXT, Op.SEXT, Op.TRUNC, Op.FNEG, Op.FLUSH)
@@ -45,7 +48,9 @@ class Schedule:
         self._inlined: set[Value] = set()
         self._position: dict[Value, Position] = {}
         self._order = self._in_order(self._roots())
-        self.variables.update(each for each in self._order if each in wished and self._may_be_named(each))
+        self.variables.update(
+            each for each in self._order if (each in wished or position_names(each)) and self._may_be_named(each)
+        )
         self.variables.update(filter(None, map(_fused_addend, self._order)))
         self._earliest = self._earliest_positions()
         for value in reversed(self._order):
@@ -107,7 +112,7 @@ class Schedule:
                 if self._closes_loop(at, header):
                     yield from ((source, at) for phi, source in sorted(moves.items(), key=_is_step))
             for target, source in sorted(edge.moves.items(), key=_is_step):
-                if isinstance(target, Value) and self._reads(bare(source)) or bare(source) in self._pinned:
+                if (isinstance(target, Value) and self._reads(bare(source))) or bare(source) in self._pinned:
                     self.variables.add(bare(source))
                 yield source, at
 
@@ -176,7 +181,7 @@ class Schedule:
                 self._use(operand, use)
         if self.is_inline(value) and value in self._is_conditional:
             self._is_conditional.update(operands)
-        if value.op is Op.SELECT or value.type is Ty.PRED and value.op in (Op.AND, Op.OR):
+        if value.op is Op.SELECT or (value.type is Ty.PRED and value.op in (Op.AND, Op.OR)):
             self._is_conditional.update(operands)
 
     def _can_wait(self, effect: Value, use: Position) -> bool:
@@ -229,7 +234,7 @@ class Schedule:
         size: dict[Value, int] = {}
         for value in self._order:
             operands = [each for each in self._reads(value) if self.is_inline(each)]
-            while (length := self._length(value, size)) > _LONGEST_EXPRESSION:
+            while (length := self._length(value, size)) > _LONGEST_EXPRESSION + _PLACE * (value.op is Op.STORE):
                 if not self._cut(max(operands, key=size.__getitem__, default=value), size):
                     break
             size[value] = length

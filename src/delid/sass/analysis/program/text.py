@@ -84,7 +84,7 @@ class _Text:
     def _statement(self, statement: Statement, path: Path, declares: bool) -> Iterator[Written]:
         match statement:
             case Line():
-                text = f"{_line(statement, declares)};" if statement.target else statement.text
+                text = f"{_line(statement, declares)};" if statement.target else _compounded(statement.text)
                 yield from (Written(each, statement.values) for each in text.splitlines())
             case Jump(keyword, block):
                 yield Written(f"{keyword};" if block is None else f"goto {self._labels[block]};")
@@ -156,17 +156,28 @@ def _declarations(variables: Iterable[Variable]) -> Iterator[Written]:
 
 def _line(line: Line, declares: bool) -> str:
     assert line.target is not None
-    name = line.target.name
     if declares:
-        return f"{line.target.type} {name} = {line.text}"
-    left, operator, right = _top_operator(line.text)
-    if right == name and operator in _COMMUTATIVE and line.target.type != "double":
+        return f"{line.target.type} {line.target.name} = {line.text}"
+    return _assignment(line.target.name, line.text, commutes=line.target.type != "double")
+
+
+def _compounded(statement: str) -> str:
+    place, _, stored = statement.removesuffix(";").partition(" = ")
+    return (
+        f"{_assignment(place, stored, commutes=False)};"
+        if stored and "\n" not in stored and "{" not in place
+        else statement
+    )
+
+
+def _assignment(place: str, text: str, commutes: bool) -> str:
+    """Which NaN a sum of two doubles gives depends on their order."""
+    left, operator, right = _top_operator(text)
+    if right == place and operator in _COMMUTATIVE and commutes:
         left, right = right, left
-    if left != name or operator in ("?", "||", "&&"):
-        return f"{name} = {line.text}"
-    if right == "1" and operator in ("+", "-"):
-        return f"{operator * 2}{name}"
-    return f"{name} {operator}= {right}"
+    if left != place or operator in ("?", "||", "&&"):
+        return f"{place} = {text}"
+    return f"{operator * 2}{place}" if right == "1" and operator in ("+", "-") else f"{place} {operator}= {right}"
 
 
 def _top_operator(text: str) -> tuple[str, str, str]:

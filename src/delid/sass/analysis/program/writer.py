@@ -64,15 +64,17 @@ class _Writer:
         for value in (each for at, values in self._statements.items() for each in (*phis.get(at, ()), *values)):
             if value in groups and value not in self._variables:
                 held = groups[value]
-                type = printer.type_of(next((each for each in held if each.op is Form.PHI), value))
-                variable = Variable(self._names.give(held), type.name)
+                typical = next((each for each in held if each.op is Form.PHI), value)
+                type = printer.type_of(typical)
+                variable = Variable(self._names.give(held), printer.declared_type(typical))
                 self._types[variable] = type
                 self._variables |= dict.fromkeys(held, variable)
                 printer.variables |= dict.fromkeys(held, atom(variable.name, type))
 
     def _are_alike(self, first: Value, second: Value) -> bool:
         one, other = self._printer.type_of(first), self._printer.type_of(second)
-        return one == other or (one.is_integer and other.is_integer and one.size == other.size)
+        is_same = self._printer.declared_type(first) == self._printer.declared_type(second)
+        return is_same or (one.is_integer and other.is_integer and one.size == other.size)
 
     def _described(self, text: str, operands: Iterable[Value], *own: Value) -> Line:
         parts = list(self._schedule.beneath(operands))

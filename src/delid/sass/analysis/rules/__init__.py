@@ -2,5 +2,16 @@
 
 from importlib import import_module
 
-for _name in ("constants", "wide", "comparisons", "arithmetic", "logic", "casts", "floats", "library", "division"):
+for _name in (
+    "constants",
+    "wide",
+    "comparisons",
+    "arithmetic",
+    "logic",
+    "casts",
+    "floats",
+    "library",
+    "division",
+    "halves",
+):
     import_module(f"{__name__}.{_name}")

@@ -248,5 +248,5 @@ def remainder(g: Graph, v: Value) -> Value | None:
     a, divisor = quotient.args
     if not divisor.constant or multiple is not g.binary(Op.MUL, quotient, divisor):
         return None
-    is_same = v is difference and v.args[0] is a or _equal(g, g.binary(Op.ADD, v, multiple), a)
+    is_same = (v is difference and v.args[0] is a) or _equal(g, g.binary(Op.ADD, v, multiple), a)
     return _divided(g, Form.REMAINDER, a, divisor, quotient.attr) if is_same else None

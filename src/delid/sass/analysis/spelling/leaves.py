@@ -78,6 +78,12 @@ def function(p: Printer, v: Value) -> Expression:
     return applied(p, v, "sqrt" if v.attr.endswith("sqrt_rn") else v.attr)
 
 
+@spelling(Form.PAIRWISE)
+def pairwise(p: Printer, v: Value) -> Expression:
+    type = p.types.of(v)
+    return call(v.attr[0], type, *(p.operand(each, type) for each in v.args))
+
+
 @spelling(Form.CALL)
 def called(p: Printer, v: Value) -> Expression:
     given = (p.operand(each) for each in v.args if p.exact or each.op is not Form.INPUT)

@@ -125,12 +125,14 @@ def _sum(p: Printer, terms: dict[Value, int], constant: int) -> Expression:
         ((term, factor) for term, factor in terms.items() if factor), key=lambda each: (each[1] < 0, -abs(each[1]))
     )
     is_alone = len(ordered) == 1 and ordered[0][1] == 1
+    largest = constant + sum(possible_ones(p.graph, term) * factor for term, factor in ordered)
+    is_small = largest < 1 << 31 and min([constant, *terms.values()]) >= 0
     result = None
     if not ordered or (ordered[0][1] < 0 and constant > 0):
         result, constant = integer_literal(constant % (1 << 64), c.LONG), 0
     for term, factor in ordered:
         is_narrow = is_alone and (constant == 0 or term.op is Op.SEXT)
-        piece = _index_term(p, term, keeps_width=p.exact and not is_narrow)
+        piece = _index_term(p, term, keeps_width=p.exact and not (is_narrow or is_small))
         if abs(factor) != 1:
             piece = infix(piece, "*", integer_literal(abs(factor), c.LONG), piece.type)
         if result is None:

@@ -1,0 +1,104 @@
+"""`delid lift` on a kernel."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from delid.cli.options import AsJson, File, InputFile
+from delid.cli.output import emit, progress_bar
+from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, Shared, Timeout
+from delid.cli.sass.options import (
+    Arch,
+    CompilerOptions,
+    Defines,
+    FastMath,
+    Includes,
+    KernelName,
+    chosen_kernels,
+    load_module,
+)
+from delid.core.errors import InputError
+from delid.core.files import write_atomically
+
+if TYPE_CHECKING:
+    from delid.sass.code import KernelCode
+    from delid.sass.lifting.verification import Verdict
+
+Verify = Annotated[
+    bool,
+    typer.Option("--verify", help="Compile the result and run it beside the original, on given or made-up inputs."),
+]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Write the source to a .cu file, or a report to .md, .html or .json."),
+]
+
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".h")
+
+
+def command(
+    file: File,
+    kernel: KernelName = None,
+    verify: Verify = False,
+    grid: Grid = None,
+    block: Block = None,
+    shared: Shared = None,
+    arguments: Arguments = None,
+    input_file: InputFile = None,
+    timeout: Timeout = None,
+    arch: Arch = None,
+    fast_math: FastMath = False,
+    includes: Includes = None,
+    defines: Defines = None,
+    compiler_options: CompilerOptions = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.report import sass_lift
+    from delid.report.terminal import printable
+    from delid.sass.lifting import lift_kernels
+
+    launch = LaunchOptions(grid, block, shared, arguments, input_file, timeout=timeout)
+    if launch.is_given and not verify:
+        raise InputError("a launch is only of use with --verify")
+    if output and output.exists() and file.exists() and output.samefile(file):
+        raise InputError(f"the output would overwrite {file}")
+    module = load_module(file, arch, fast_math, includes, defines, compiler_options)
+    codes = [module.kernel(kernel).code] if launch.is_given else [each.code for each in chosen_kernels(module, kernel)]
+    verdicts = []
+    with progress_bar() as progress:
+        lifted = lift_kernels(codes, progress)
+        for done, code in enumerate(codes if verify else ()):
+            progress("Verifying", done, len(codes))
+            verdicts.append(_verified(code, lifted.source, launch))
+    shown = lifted, verdicts
+    if output and output.suffix.lower() in _SOURCE_SUFFIXES:
+        write_atomically(output, lifted.source)
+        print(f"Wrote {output}", file=sys.stderr)
+        output = None
+    elif not output and not as_json:
+        sys.stdout.write(lifted.source)
+    if output or as_json:
+        emit(
+            "sass-lift",
+            lambda: sass_lift.document(*shown),
+            lambda: sass_lift.data(*shown),
+            as_json=as_json,
+            output=output,
+        )
+    sys.stderr.writelines(f"{printable(remark)}\n" for remark in sass_lift.remarks(*shown))
+    results = {verdict.result for verdict in verdicts}
+    return 1 if lifted.gaps or "different" in results else 2 if "no evidence" in results else 0
+
+
+def _verified(code: "KernelCode", source: str, options: LaunchOptions) -> "Verdict":
+    from delid.sass.lifting.trials import Trial
+    from delid.sass.lifting.verification import verify
+
+    if not options.is_given:
+        return verify(code, source, timeout=options.timeout)
+    launch = options.for_kernel(code)
+    trial = Trial("as given", launch.grid, launch.block, launch.shared, launch.arguments)
+    return verify(code, source, trial, options.timeout)

@@ -1,0 +1,95 @@
+"""Conversions between number formats."""
+
+from dataclasses import replace
+
+from delid.sass.analysis import c_types as c
+from delid.sass.analysis.expression import Expression, call, cast
+from delid.sass.analysis.values import Value
+from delid.sass.ir.primitives import FloatMode, Op, Rounding, Ty
+from delid.sass.lifting.floats import CUDA_ROUNDINGS, PLAIN, flushed, mnemonic, operands, own_type
+from delid.sass.lifting.printer import CudaPrinter, exact
+
+_FLOAT_NAMES = {Ty.F16: "half", Ty.BF16: "bfloat16", Ty.F32: "float", Ty.F64: "double"}
+_INTEGER_NAMES = {Ty.B16: "short", Ty.B32: "int", Ty.B64: "ll"}
+_TO_WHOLE = {Rounding.NEAREST: "rint", Rounding.ZERO: "trunc", Rounding.DOWN: "floor", Rounding.UP: "ceil"}
+_EIGHT_BITS = (Ty.E4M3, Ty.E5M2)
+_SHORT = c.integer(2, signed=False)
+
+
+def _source(p: CudaPrinter, v: Value, mode: FloatMode) -> Expression:
+    (operand,) = operands(p, v)
+    return flushed(p, operand) if mode.ftz and operand.type == c.FLOAT else operand
+
+
+def _ptx_integer(type: Ty, is_signed: bool) -> str:
+    return f"{'us'[is_signed]}{type.bits}"
+
+
+@exact(Op.ROUND)
+def to_whole(p: CudaPrinter, v: Value) -> Expression:
+    stem = _TO_WHOLE[v.attr.rounding]
+    name = {Ty.F32: f"{stem}f", Ty.F64: stem}.get(v.type, f"h{stem}")
+    return call(name, own_type(v), _source(p, v, _as_it_matters(v.attr)))
+
+
+def _as_it_matters(mode: FloatMode) -> FloatMode:
+    """A subnormal rounds to zero anyway, unless it is rounded away from it."""
+    return replace(mode, ftz=mode.ftz and mode.rounding in (Rounding.UP, Rounding.DOWN))
+
+
+@exact(Op.FLOAT_TO_INT)
+def to_integer(p: CudaPrinter, v: Value) -> Expression:
+    """Not a cast, which C++ leaves undefined where the machine saturates."""
+    (is_signed, mode), source = v.attr, v.args[0].type
+    type, operand = c.integer(v.type.bits // 8, is_signed), _source(p, v, _as_it_matters(v.attr[1]))
+    if v.type.bits >= 32:
+        name = (
+            f"__{_FLOAT_NAMES[source]}2{'u' * (not is_signed)}{_INTEGER_NAMES[v.type]}_{CUDA_ROUNDINGS[mode.rounding]}"
+        )
+        return call(name, type, operand)
+    code = f"cvt.{mode.rounding.lower()}i.{_ptx_integer(v.type, is_signed)}.{source.label}"
+    result = p.instruction(code, c.integer(2, is_signed), operand)
+    return result if result.type == type else cast(type, result)
+
+
+@exact(Op.INT_TO_FLOAT)
+def from_integer(p: CudaPrinter, v: Value) -> Expression:
+    (is_signed, mode), source = v.attr, v.args[0].type
+    operand = p.with_sign(v.args[0], is_signed)
+    is_exact = (v.type is Ty.F64 and source.bits <= 32) or (v.type is Ty.F32 and source.bits <= 16)
+    if is_exact or (mode.rounding is Rounding.NEAREST and v.type.bits >= 32):
+        return cast(own_type(v), operand)
+    origin = "u" * (not is_signed) + _INTEGER_NAMES.get(source, "short")
+    return call(f"__{origin}2{_FLOAT_NAMES[v.type]}_{CUDA_ROUNDINGS[mode.rounding]}", own_type(v), operand)
+
+
+@exact(Op.FLOAT_TO_FLOAT)
+def between_floats(p: CudaPrinter, v: Value) -> Expression:
+    source, mode, type = v.args[0].type, v.attr, own_type(v)
+    if source in _EIGHT_BITS or v.type in _EIGHT_BITS:
+        return _eight_bits(p, v)
+    is_wider = v.type.bits > source.bits
+    if mode == PLAIN and {source, v.type} == {Ty.F32, Ty.F64}:
+        return cast(type, *operands(p, v))
+    is_named = Ty.F32 in (source, v.type) and {source, v.type} <= set(_FLOAT_NAMES) and source is not v.type
+    if is_named and mode.rounding in CUDA_ROUNDINGS and mode == FloatMode(mode.rounding):
+        rounding = "" if is_wider else f"_{CUDA_ROUNDINGS[mode.rounding]}"
+        return call(f"__{_FLOAT_NAMES[source]}2{_FLOAT_NAMES[v.type]}{rounding}", type, *operands(p, v))
+    code = mnemonic("cvt", mode, v.type.label, source.label)
+    code = code.replace(".rn", "", 1) if is_wider or source is v.type else code
+    return p.converted(p.instruction(code, c.UNSIGNED if v.type is Ty.TF32 else type, *operands(p, v)), type)
+
+
+def _eight_bits(p: CudaPrinter, v: Value) -> Expression:
+    """PTX converts these only in pairs."""
+    source = v.args[0].type
+    if source in _EIGHT_BITS:
+        bits = cast(_SHORT, p.operand(v.args[0], c.BYTE))
+        pair = p.instruction(mnemonic("cvt", v.attr, f"{v.type.label}x2", f"{source.label}x2"), c.UNSIGNED, bits)
+        return p.converted(cast(_SHORT, pair), own_type(v))
+    if source is Ty.F32:
+        arguments = [p.literal(0, Ty.F32, c.FLOAT), *operands(p, v)]
+    else:
+        arguments = [cast(c.UNSIGNED, p.operand(v.args[0], _SHORT))]
+    code = mnemonic("cvt", v.attr, f"{v.type.label}x2", "f32" if source is Ty.F32 else f"{source.label}x2")
+    return p.converted(cast(c.BYTE, p.instruction(code, _SHORT, *arguments)), own_type(v))

@@ -1,0 +1,158 @@
+"""Parameters, symbols, calls, and the few integer operations that pseudo-code writes loosely."""
+
+from delid.sass.analysis import c_types as c
+from delid.sass.analysis.bits import possible_ones
+from delid.sass.analysis.c_types import CType
+from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, infix
+from delid.sass.analysis.values import Form, Value
+from delid.sass.instruction import Register
+from delid.sass.ir.primitives import Op
+from delid.sass.lifting.parameters import field_name
+from delid.sass.lifting.printer import CudaPrinter, exact
+from delid.sass.lifting.routines import LOCAL
+from delid.sass.lifting.storage import SHARED_START, first_shared_byte
+
+_CHARACTERS, _ANY, _SIZE = CType("const char*", 8, "pointer", c.BYTE), c.pointer(c.VOID), c.integer(8, signed=False)
+_SYSTEM_CALLS = {
+    "vprintf": (c.INT, _CHARACTERS, _ANY),
+    "__assertfail": (c.VOID, _CHARACTERS, _CHARACTERS, c.UNSIGNED, _CHARACTERS, _SIZE),
+    "malloc": (_ANY, _SIZE),
+    "free": (c.VOID, _ANY),
+}
+"""The result, then the parameters."""
+_SIGN_SELECTORS = 0x8888
+
+
+@exact(Form.PARAMETER)
+def parameter(p: CudaPrinter, v: Value) -> Expression | None:
+    typed = p.types.parameter_at(v.attr)
+    field = field_name(p.types, v)
+    return atom(f"{typed.name}.{field}", p.types.of(v)) if field else None
+
+
+@exact(Form.BUILTIN)
+def builtin(p: CudaPrinter, v: Value) -> Expression | None:
+    """An address in local memory is an offset into the array that stands for the stack."""
+    if v.attr == "stack_pointer":
+        return atom(str(p.types.addresses.frame_bytes), c.INT)
+    if v.attr == "local_window":
+        return cast(p.types.of(v), atom(LOCAL, _ANY))
+    if v.attr == "shared_window":
+        return cast(
+            p.types.of(v), infix(atom(SHARED_START, _ANY), "-", atom(str(first_shared_byte(p.code)), c.INT), _ANY)
+        )
+    if v.attr == "dynamic_shared_bytes":
+        return p.ptx("ptx::dynamic_smem_size", "mov.u32 %0, %%dynamic_smem_size;", c.UNSIGNED)
+    return None if "." in v.attr else p.gap(v, "CUDA cannot read this part of the driver's constants")
+
+
+@exact(Op.SYMBOL)
+def symbol(p: CudaPrinter, v: Value) -> Expression:
+    own = p.types.of(v)
+    found = p.storage.symbol(p.code, v.attr, own.pointee or c.BYTE)
+    return p.converted(found, own) if found else p.gap(v, f"{v.attr} is not in the file")
+
+
+@exact(Form.INPUT)
+def argument(p: CudaPrinter, v: Value) -> Expression:
+    entry, register = v.attr
+    if register in (inputs := p.routines.at(entry).inputs):
+        return atom(*inputs[register])
+    if p.code.from_listing and not _starts_at_entry(p):
+        return p.gap(v, f"{register} is set before the listing begins")
+    # A whole kernel reads such a register only to carry it along a path on which it does not matter.
+    return p.literal(0, v.type, p.types.of(v))
+
+
+def _starts_at_entry(p: CudaPrinter) -> bool:
+    return any(each.attr == "stack_pointer" for each in p.analysis.origin if each.op is Form.BUILTIN)
+
+
+@exact(Form.CALL)
+def called(p: CudaPrinter, v: Value) -> Expression:
+    given = dict(zip(v.attr.inputs, v.args, strict=False))
+    if v.attr.entry is not None:
+        return _routine(p, v.attr.entry, given)
+    if v.attr.name in _SYSTEM_CALLS:
+        return _system_call(p, v)
+    return p.gap(v, "the function that it calls is not known", p.prelude.words(len(v.attr.outputs) or 1))
+
+
+def _routine(p: CudaPrinter, entry: int, given: dict[Register, Value]) -> Expression:
+    routine = p.routines.at(entry)
+    arguments = (p.operand(given[register], type) for register, (_, type) in routine.inputs.items())
+    return call(routine.name, routine.result, *arguments, *routine.inherited)
+
+
+def _system_call(p: CudaPrinter, v: Value) -> Expression:
+    """Arguments fill the registers from R4 on, and those of 8 bytes start at an even one."""
+    result, *parameters = _SYSTEM_CALLS[v.attr.name]
+    arguments, position = [], 0
+    for type in parameters:
+        position += position % (type.size // 4)
+        value = p.graph.pack(*v.args[position : position + 2]) if type.size == 8 else v.args[position]
+        arguments.append(p.operand(value, type))
+        position += type.size // 4
+    if v.attr.name == "vprintf":
+        p.prelude.define("vprintf", 'extern "C" __device__ int vprintf(const char* format, void* arguments);')
+    return call(v.attr.name, result, *arguments)
+
+
+@exact(Form.RESULT)
+def result(p: CudaPrinter, v: Value) -> Expression:
+    (source,) = v.args
+    whole = p.operand(source)
+    if source.op is Form.CALL and source.attr.entry is not None:
+        outputs = p.routines.at(source.attr.entry).outputs
+        field, type = outputs[v.attr]
+        return whole if len(outputs) == 1 else atom(f"{whole.within(Binding.ATOM)}.{field}", type)
+    if source.op is Form.CALL and source.attr.name in _SYSTEM_CALLS:
+        shift = 32 * source.attr.outputs.index(v.attr)
+        return atom(f"unsigned((size_t){whole.text} >> {shift})" if whole.type != c.VOID else "0", c.UNSIGNED)
+    outputs = source.attr.outputs if source.op is Form.CALL else sorted(p.analysis.steps[source.site or 0].writes)
+    return atom(f"{whole.text}.at[{outputs.index(v.attr)}]", c.UNSIGNED)
+
+
+@exact(Op.ITEM)
+def item(p: CudaPrinter, v: Value) -> Expression | None:
+    if p.type_of(v.args[0]).kind != "opaque":
+        return None
+    words = p.operand(v.args[0])
+    return atom(f"{words.text}.at[{v.attr}]", words.type.pointee or c.UNSIGNED)
+
+
+@exact(Form.UNKNOWN)
+def unknown(p: CudaPrinter, v: Value) -> Expression:
+    assert v.site is not None
+    count = len(p.analysis.steps[v.site].writes)
+    return p.gap(v, p.analysis.flow.refusals[v.site].partition(" in ")[0], p.prelude.words(count) if count else c.VOID)
+
+
+@exact(Op.UNMODELLED)
+def unmodelled(p: CudaPrinter, v: Value) -> Expression:
+    count = max((each.attr + 1 for each in p.analysis.users.get(v, ()) if each.op is Op.ITEM), default=0)
+    return p.gap(v, f"{v.attr} is not modelled", p.prelude.words(count) if count else c.VOID)
+
+
+@exact(Op.CODE_ADDRESS)
+def code_address(p: CudaPrinter, v: Value) -> Expression:
+    return p.gap(v, "the address of code has no meaning once it is compiled again")
+
+
+@exact(Op.CARRY)
+def wide_carry(p: CudaPrinter, v: Value) -> Expression | None:
+    """NVRTC has no wider integer to add these in."""
+    if all(each.type.bits < 64 for each in v.args):
+        return None
+    terms = {name: p.operand(each, _SIZE)._replace(type=_SIZE) for name, each in zip("abcde", v.args, strict=False)}
+    steps = (f"a += {name}, carries += a < {name};" for name in list(terms)[1:])
+    carries = p.helper("carries_of_sum", c.INT, terms, "int carries = 0;", *steps, "return carries;")
+    return infix(carries, ">=", atom(str(v.attr), c.INT), c.BOOL)
+
+
+@exact(Op.PERMUTE)
+def permutation(p: CudaPrinter, v: Value) -> Expression | None:
+    """`__byte_perm` cannot spread a byte's sign."""
+    if not possible_ones(p.graph, v.args[2]) & _SIGN_SELECTORS:
+        return None
+    return p.instruction("prmt.b32", c.UNSIGNED, *(p.integer(each)._replace(type=c.UNSIGNED) for each in v.args))

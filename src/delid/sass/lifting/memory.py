@@ -1,0 +1,111 @@
+"""Accesses that plain indexing does not express: volatile, atomic and asynchronous ones, and addresses as numbers."""
+
+from delid.sass.analysis import c_types as c
+from delid.sass.analysis.addresses import Array, accesses_of
+from delid.sass.analysis.c_types import CType
+from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, prefix
+from delid.sass.analysis.spelling import memory, spelled
+from delid.sass.analysis.values import Value
+from delid.sass.ir.primitives import Access, Op, Space
+from delid.sass.lifting.lanes import step_together
+from delid.sass.lifting.printer import CudaPrinter, exact
+
+_ATOMICS = {"cas": "CAS", "exch": "Exch", "fadd": "Add"} | {
+    sign + name: name.title() for sign in "su" for name in ("min", "max")
+}
+_PAIRS = {"f16x2": c.vector(c.HALF, 4), "bf16x2": c.vector(c.BFLOAT, 4)}
+_ANY = CType("const void*", 8, "pointer", c.VOID)
+
+
+def _pointer(p: CudaPrinter, address: Value, access: Access) -> Expression:
+    base = p.types.place(address, access).base
+    type = c.BYTE if base is None else p.types.element(base)
+    return memory.address_of(p, address, access, type if type.size <= access.size else c.BYTE)._replace(type=_ANY)
+
+
+def shared_address(p: CudaPrinter, address: Value, access: Access) -> Expression:
+    pointer = {"pointer": _pointer(p, address, access)}
+    return p.helper("shared_address", c.UNSIGNED, pointer, "return __cvta_generic_to_shared(pointer);")
+
+
+@exact(Op.LOAD)
+def unknown_constant(p: CudaPrinter, v: Value) -> Expression | None:
+    base = p.types.place(v.args[0], v.attr).base if v.attr.space is Space.CONSTANT else None
+    reason = p.storage.refusal(p.code, base, v.args[0].constant) if isinstance(base, Array) else None
+    return p.gap(v, reason) if reason else None
+
+
+@exact(Op.LOAD, Op.STORE)
+def volatile(p: CudaPrinter, v: Value) -> Expression | None:
+    if not v.attr.strong and v not in p.convergence.polled:
+        return None
+    type = memory.accessed_type(p, v)
+    if v.attr.size > 8:
+        return _wide_volatile(p, v, type)
+    plain = type if type.is_integer or type in (c.FLOAT, c.DOUBLE) else c.integer(type.size, signed=False)
+    pointer = CType(f"volatile {plain}*", 8, "pointer", plain)
+    target = prefix("*", cast(pointer, memory.address_of(p, v.args[0], v.attr, type)), plain)
+    if v.op is Op.LOAD:
+        return target
+    return Expression(f"{target.text} = {p.text(v.args[1], plain)}", Binding.STATEMENT, c.VOID)
+
+
+def _wide_volatile(p: CudaPrinter, v: Value, type: CType) -> Expression:
+    if v.attr.size != 16:
+        return p.gap(v, "no volatile access is this wide")
+    pointer = _pointer(p, v.args[0], v.attr)
+    if v.op is Op.STORE:
+        words = (p.operand(each, c.UNSIGNED)._replace(type=c.UNSIGNED) for each in v.args[1:])
+        return p.ptx(
+            "ptx::st_volatile", "st.volatile.v4.u32 [%0], {%1, %2, %3, %4};", c.VOID, pointer, *words, is_pure=False
+        )
+    outputs = ", ".join(f'"=r"(result.{each})' for each in "xyzw")
+    load = f'asm volatile("ld.volatile.v4.u32 {{%0, %1, %2, %3}}, [%4];" : {outputs} : "l"(pointer) : "memory");'
+    return p.helper(
+        "ptx::ld_volatile", c.vector(c.UNSIGNED, 16), {"pointer": pointer}, "uint4 result;", load, "return result;"
+    )
+
+
+@exact(Op.STORE)
+def store_in_step(p: CudaPrinter, v: Value) -> Expression | None:
+    if v not in p.convergence.in_step:
+        return None
+    return Expression(f"{spelled(p, v).text};\n{step_together(p, v).text}", Binding.STATEMENT, c.VOID)
+
+
+@exact(Op.ATOMIC)
+def atomic(p: CudaPrinter, v: Value) -> Expression:
+    access, operation = v.attr
+    stem, _, variant = operation.partition(".")
+    if stem in ("fmin", "fmax"):
+        return p.gap(v, "CUDA has no atomic minimum or maximum of floats")
+    if v.type.is_float or variant in _PAIRS:
+        type = _PAIRS.get(variant) or c.FLOATS[v.type]
+    else:
+        either = access.size == 4 and stem not in ("umin", "umax", "inc", "dec") and memory.accessed_type(p, v) == c.INT
+        type = c.integer(access.size, signed=stem in ("smin", "smax") or either)
+    values = (p.operand(each, type) for each in v.args[1:])
+    return call(
+        f"atomic{_ATOMICS.get(stem, stem.title())}", type, memory.address_of(p, v.args[0], access, type), *values
+    )
+
+
+@exact(Op.ASYNC_COPY)
+def copy(p: CudaPrinter, v: Value) -> Expression:
+    (target, to), (source, of) = accesses_of(v)
+    if v.args[2].constant == to.size:
+        return call("__pipeline_memcpy_async", c.VOID, _pointer(p, target, to), _pointer(p, source, of), str(to.size))
+    code = f"cp.async.{'cg' if to.size == 16 else 'ca'}.shared.global [%0], [%1], {to.size}, %2;"
+    count = p.operand(v.args[2], c.UNSIGNED)._replace(type=c.UNSIGNED)
+    arguments = shared_address(p, target, to), _pointer(p, source, of), count
+    return p.ptx(f"ptx::cp_async_{to.size}", code, c.VOID, *arguments, is_pure=False)
+
+
+@exact(Op.ASYNC_COMMIT)
+def commit(p: CudaPrinter, v: Value) -> Expression:
+    return call("__pipeline_commit", c.VOID)
+
+
+@exact(Op.ASYNC_WAIT)
+def wait_for_copies(p: CudaPrinter, v: Value) -> Expression:
+    return call("__pipeline_wait_prior", c.VOID, atom(str(v.attr), c.INT))

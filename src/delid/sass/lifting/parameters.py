@@ -1,0 +1,139 @@
+"""The head of a kernel: the same symbol, and parameters of the same sizes at the same offsets."""
+
+import math
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase, digits
+
+from delid.sass.analysis.inference import Op, TypedParameter, Types
+from delid.sass.analysis.values import Form, Value
+from delid.sass.code import KernelCode
+from delid.sass.ir.primitives import Ty
+
+_MANGLED = {
+    "bool": "b",
+    "signed char": "a",
+    "unsigned char": "h",
+    "short": "s",
+    "unsigned short": "t",
+    "int": "i",
+    "unsigned": "j",
+    "long long": "x",
+    "unsigned long long": "y",
+    "float": "f",
+    "double": "d",
+}
+_LARGEST_NATURAL_ALIGNMENT = 8
+_WIDTH = 110
+_DIGITS = digits + ascii_uppercase
+
+
+def is_structure(typed: TypedParameter) -> bool:
+    return typed.type.kind == "opaque"
+
+
+def fields_of(types: Types, typed: TypedParameter) -> dict[int, Value]:
+    """By offset: the pieces of a structure that the code reads, as far as they are aligned and do not overlap."""
+    memo = types.analysis.graph.memo.setdefault((fields_of, typed.name), {})
+    if not memo:
+        start, end = typed.parameter.offset, 0
+        pieces = (each for each in types.analysis.users if each.op is Form.PARAMETER)
+        for piece in sorted(pieces, key=lambda each: (each.attr, -each.type.bits)):
+            offset, size = piece.attr - start, piece.type.bits // 8
+            if end <= offset <= typed.parameter.size - size and not (offset % size or _alignment(types, typed) % size):
+                memo[piece], end = offset, offset + size
+    return {offset: piece for piece, offset in memo.items()}
+
+
+def field_name(types: Types, piece: Value) -> str | None:
+    typed = types.parameter_at(piece.attr)
+    offset = piece.attr - typed.parameter.offset
+    return f"at{offset}" if is_structure(typed) and fields_of(types, typed).get(offset) is piece else None
+
+
+def _alignment(types: Types, typed: TypedParameter) -> int:
+    """One that puts a structure where it was."""
+    own, parameters = typed.parameter, types.analysis.code.parameters
+    offset = own.offset - parameters[0].offset
+    gap = own.offset - max(
+        (each.offset + each.size for each in parameters if each.offset < own.offset), default=own.offset
+    )
+    largest = (offset | own.size) & -(offset | own.size)
+    return min(largest, max(_LARGEST_NATURAL_ALIGNMENT, 1 << gap.bit_length()))
+
+
+def structure(types: Types, typed: TypedParameter, name: str) -> str:
+    lines, end = [], 0
+    for offset, piece in [*fields_of(types, typed).items(), (typed.parameter.size, None)]:
+        lines += [f"char unnamed{end}[{offset - end}];"] * (offset > end)
+        if piece is not None:
+            lines.append(f"{types.of(piece)} at{offset};")
+            end = offset + piece.type.bits // 8
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"struct alignas({_alignment(types, typed)}) {name} {{\n{body}}};"
+
+
+def constant_pointers(types: Types) -> set[Value]:
+    """The pointer parameters that are only read through, unless declared otherwise, and all that is made from them."""
+    found: set[Value] = set()
+    for typed in types.parameters:
+        declared = typed.parameter.type
+        if typed.type.name.count("*") == 1 and (declared is None or "const" in declared.rpartition("*")[0]):
+            family = _derived(types, types.analysis.graph.make(Form.PARAMETER, Ty.B64, attr=typed.parameter.offset))
+            users = (user for each in family for user in types.analysis.users.get(each, ()))
+            if not any(_may_write(user, family) for user in users):
+                found |= family
+    return found
+
+
+def _derived(types: Types, pointer: Value) -> set[Value]:
+    family, pending = {pointer}, [pointer]
+    while pending:
+        for user in types.analysis.users.get(pending.pop(), ()):
+            if user.op in (Op.ADD, Op.SUB, Op.SELECT, Form.PHI) and user not in family:
+                family.add(user)
+                pending.append(user)
+    return family
+
+
+def _may_write(user: Value, family: set[Value]) -> bool:
+    """Through a pointer of the family, or later through a copy of one."""
+    return user.op in (Op.STORE, Op.ATOMIC, Op.SHUFFLE) and not family.isdisjoint(user.args)
+
+
+def kernel_head(code: KernelCode, types: Sequence[str], names: Sequence[str]) -> str:
+    bounds = f"__launch_bounds__({threads}) " if (threads := _most_threads(code)) else ""
+    if _mangled(code.name, types) == code.symbol:
+        return with_parameters(f"__global__ void {bounds}{code.name}", types, names)
+    return with_parameters(
+        f'extern "C" __global__ void {bounds}{re.sub(r"[^A-Za-z0-9_$]", "_", code.symbol)}', types, names
+    )
+
+
+def with_parameters(head: str, types: Sequence[str], names: Sequence[str]) -> str:
+    declared = [f"{type} {name}" for type, name in zip(types, names, strict=True)]
+    line = f"{head}({', '.join(declared)})"
+    return line if len(line) <= _WIDTH else f"{head}(" + ",".join(f"\n    {each}" for each in declared) + ")"
+
+
+def _most_threads(code: KernelCode) -> int | None:
+    return math.prod(code.required_block) if code.required_block else code.max_threads
+
+
+def _mangled(name: str, types: Sequence[str]) -> str | None:
+    """The symbol that C++ gives a function of numbers and pointers to them (Itanium C++ ABI, 5.1.5 and 5.1.10)."""
+    seen: list[str] = []
+
+    def mangled(type: str) -> str:
+        if type in _MANGLED:
+            return _MANGLED[type]
+        if type in seen:
+            return f"S{_DIGITS[(seen.index(type) - 1) % len(_DIGITS)] if seen.index(type) else ''}_"
+        if type.endswith("*"):
+            text = "P" + mangled(type[:-1])
+        else:
+            text = "K" + mangled(type[6:]) if type.startswith("const ") else f"{len(type)}{type}"
+        seen.append(type)
+        return text
+
+    return f"_Z{len(name)}{name}{''.join(map(mangled, types)) or 'v'}" if name.isidentifier() else None

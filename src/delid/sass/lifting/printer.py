@@ -1,0 +1,160 @@
+"""The printer that writes for a compiler."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from delid.sass.analysis import c_types as c
+from delid.sass.analysis.c_types import CType
+from delid.sass.analysis.expression import Expression, atom, call, float_literal, float_of
+from delid.sass.analysis.inference import infer_types
+from delid.sass.analysis.program import ProgramPrinter
+from delid.sass.analysis.values import Form, Value
+from delid.sass.instruction import Instruction, Register
+from delid.sass.ir.primitives import Op, Ty
+from delid.sass.lifting.convergence import Convergence
+from delid.sass.lifting.parameters import constant_pointers
+from delid.sass.lifting.prelude import Gap, Prelude, function, inline_ptx
+from delid.sass.lifting.preparation import Prepared
+from delid.sass.lifting.routines import Routines
+from delid.sass.lifting.storage import Storage
+
+Spelling = Callable[["CudaPrinter", Value], Expression | None]
+"""It gives None where the spelling of pseudo-code is exact as it is."""
+
+_SPELLINGS: dict[Op | Form, list[Spelling]] = {}
+_FUNCTION_NAMES = {"min", "max", "abs", "exp", "expf", "sqrt", "floor", "ceil", "trunc", "rint", "fma", "lane_id"}
+
+
+def exact(*ops: Op | Form) -> Callable[[Spelling], Spelling]:
+    def register(spelling: Spelling) -> Spelling:
+        for op in ops:
+            _SPELLINGS.setdefault(op, []).append(spelling)
+        return spelling
+
+    return register
+
+
+class CudaPrinter(ProgramPrinter):
+    exact = True
+
+    def __init__(self, prepared: Prepared, prelude: Prelude, storage: Storage) -> None:
+        super().__init__(infer_types(prepared.analysis))
+        self.analysis, self.code, self.prelude, self.storage = (
+            prepared.analysis,
+            prepared.analysis.code,
+            prelude,
+            storage,
+        )
+        self.originals: Mapping[int, Instruction] = prepared.originals
+        self.routines = Routines(self.types, prelude, storage.unique)
+        self.function = self.analysis.flow.functions[0]
+        """The one being written."""
+        self._constant_pointers = constant_pointers(self.types)
+        self._result_types: dict[Value, CType] = {}
+
+    @cached_property
+    def convergence(self) -> Convergence:
+        return Convergence(self.types, self.originals)
+
+    def spell(self, value: Value) -> Expression:
+        spelled = next(filter(None, (spelling(self, value) for spelling in _SPELLINGS.get(value.op, ()))), None)
+        spelled = spelled or super().spell(value)
+        if value.site is not None:
+            self._result_types[value] = spelled.type
+        return spelled
+
+    def type_of(self, value: Value) -> CType:
+        if value.type.bits or value.op is Op.LOAD:
+            return self.types.of(value)
+        self.reads(value)
+        return self._result_types[value]
+
+    def declared_type(self, value: Value) -> str:
+        type = self.type_of(value)
+        return f"const {type}" if value in self._constant_pointers and type.name.count("*") == 1 else type.name
+
+    def statement(self, effect: Value) -> str:
+        text = self.own_text(effect).text
+        return f"{text};" if text else ""
+
+    def zero(self, type: CType) -> str:
+        return {c.FLOAT: "0.0f", c.DOUBLE: "0.0"}.get(type) or super().zero(type)
+
+    def returning(self, results: Mapping[Register, Value]) -> str:
+        routine = self.routines.at(self.function.entry)
+        texts = [self.text(results[register], type) for register, (_, type) in routine.outputs.items()]
+        if len(texts) > 1:
+            casts = (
+                f"({type})({text})" if type.is_integer else text
+                for text, (_, type) in zip(texts, routine.outputs.values(), strict=True)
+            )
+            return f"return {{{', '.join(casts)}}};"
+        return f"return {texts[0]};" if texts else "return;"
+
+    def leaving(self) -> str:
+        gap = Gap(self.code.symbol, None, "a jump, or the end of the code", "what follows is not in the file")
+        return f"return not_lifted<{self.routines.at(self.function.entry).result}>({self.prelude.mark(gap)});"
+
+    def exiting(self) -> str:
+        return f"{self.ptx('exit', 'exit;', c.VOID, is_pure=False).text};"
+
+    def reserved_names(self) -> set[str]:
+        return {*super().reserved_names(), *self.storage.names, *_FUNCTION_NAMES}
+
+    def literal(self, bits: int, type: Ty, want: CType | None) -> Expression:
+        number = float_of(bits, c.FLOAT) if (want or c.plain_type(type)) == c.FLOAT else None
+        return float_literal(number, c.FLOAT) if number and math.isinf(number) else super().literal(bits, type, want)
+
+    def reinterpreted(self, expression: Expression, want: CType) -> Expression:
+        have = c.integer(want.size, signed=False) if expression.type.is_integer else expression.type
+        want = c.integer(have.size, signed=False) if want.is_integer else want
+        name = "as_" + re.sub(r"\W+", "_", want.name.replace("*", " pointer")).strip("_")
+        statements = (f"{want} result;", "memcpy(&result, &bits, sizeof result);", "return result;")
+        return call(self.prelude.define(name, function(name, want, [f"{have} bits"], *statements)), want, expression)
+
+    def helper(self, name: str, result: CType, parameters: Mapping[str, Expression], *statements: str) -> Expression:
+        """A call of a function in C++, whose parameters have the types of the arguments."""
+        declared = [f"{argument.type} {parameter}" for parameter, argument in parameters.items()]
+        return call(
+            self.prelude.define(name, function(name, result, declared, *statements)), result, *parameters.values()
+        )
+
+    def ptx(self, name: str, code: str, result: CType, *arguments: Expression, is_pure: bool = True) -> Expression:
+        """A call of a function of inline PTX. Its registers hold small floats and vectors as integers."""
+        operands = [
+            self.converted(each, _in_register(each.type))._replace(type=_in_register(each.type)) for each in arguments
+        ]
+        held = _in_register(result)
+        self.prelude.define(name, inline_ptx(name, code, held, [each.type for each in operands], is_pure))
+        return self.converted(call(name, held, *operands), result)
+
+    def instruction(self, mnemonic: str, result: CType, *arguments: Expression) -> Expression:
+        """One pure instruction of PTX, by a name made from its own."""
+        registers = ", ".join(f"%{number}" for number in range(len(arguments) + 1))
+        name = mnemonic.replace(".rn.", ".").removesuffix(
+            ".f32" * (mnemonic.count(".f32") == 1 and "cvt" not in mnemonic)
+        )
+        return self.ptx("ptx::" + name.replace(".", "_"), f"{mnemonic} {registers};", result, *arguments)
+
+    def gap(self, value: Value, reason: str, type: CType | None = None) -> Expression:
+        """Marks a value that cannot be written. Its operands are kept, so that nothing before it is dropped."""
+        address = self.analysis.origin.get(value)
+        text = self.originals[address].text if address in self.originals else value.op.name.lower()
+        mark = self.prelude.mark(Gap(self.code.symbol, address, text, reason))
+        type = type or self.types.of(value)
+        operands = [self.operand(each) for each in value.args if each.type.bits]
+        return call(f"not_lifted<{type}>", type, mark, *operands)
+
+    def nothing(self) -> Expression:
+        """For an effect that needs no statement."""
+        return atom("", c.VOID)
+
+
+def _in_register(type: CType) -> CType:
+    if type in (c.FLOAT, c.DOUBLE, c.VOID) or type.kind == "pointer" or (type.is_integer and type.size >= 2):
+        return type
+    return c.UNSIGNED if type == c.BOOL else c.integer(max(type.size, 2), signed=False)

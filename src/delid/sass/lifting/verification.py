@@ -1,0 +1,158 @@
+"""Compiles lifted code again, and runs it beside the original in the emulator."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delid.core.errors import DelidError, InputError
+from delid.sass.analysis.addresses import identifier
+from delid.sass.analysis.flow import control_flow
+from delid.sass.code import KernelCode
+from delid.sass.emulator.device import Device, Options, Outcome
+from delid.sass.emulator.memory import Buffer
+from delid.sass.emulator.observers import Observers
+from delid.sass.lifting.trials import Structure, Trial, generated_trials
+from delid.sass.module import load
+
+_SECONDS_FOR_A_GENERATED_RUN = 10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    inputs: str
+    result: Literal["same", "different", "no evidence"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kernel: str
+    comparisons: tuple[Comparison, ...]
+    instructions_run: int
+    """Of the original, in the runs that count. The rest is untested."""
+    instructions: int
+
+    @property
+    def result(self) -> Literal["same", "different", "no evidence"]:
+        results = {each.result for each in self.comparisons}
+        return "different" if "different" in results else "same" if "same" in results else "no evidence"
+
+
+class _Run(NamedTuple):
+    outcome: Outcome
+    before: Mapping[str, bytes]
+    after: Mapping[str, bytes]
+
+
+def verify(code: KernelCode, source: str, given: Trial | None = None, timeout: float | None = None) -> Verdict:
+    """With no launch given, several are made up. Runs agree if all memory and printed text are the same after them."""
+    flow = control_flow(code)
+    addresses = np.array([each.address for each in code.instructions])
+    total = len(addresses) - len(flow.padding)
+    try:
+        lifted = _compiled(code, source)
+    except InputError as error:
+        return Verdict(code.name, (Comparison("any", "different", str(error)),), 0, total)
+    comparisons, reached = [], set()
+    for trial in [given] if given else generated_trials(code):
+        comparison, original = _compare(code, lifted, trial, given is None, timeout)
+        comparisons.append(comparison)
+        if original and comparison.result == "same":
+            reached.update(addresses[original.counts[: len(addresses), 0] > 0].tolist())
+    return Verdict(code.name, tuple(comparisons), len(reached), total)
+
+
+def _compiled(code: KernelCode, source: str) -> KernelCode:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "lifted.cu"
+        path.write_text(source, encoding="utf-8")
+        module = load(path, arch=code.arch)
+        return (module[code.symbol] if code.symbol in module else module.kernel()).code
+
+
+def _compare(
+    code: KernelCode, lifted: KernelCode, trial: Trial, is_generated: bool, timeout: float | None
+) -> tuple[Comparison, Outcome | None]:
+    timeout = timeout or (_SECONDS_FOR_A_GENERATED_RUN if is_generated else None)
+    try:
+        original = _run(code, trial, Observers(count=True), timeout)
+    except DelidError as error:
+        if not is_generated:
+            raise
+        return Comparison(trial.description, "no evidence", f"the original stops: {error}"), None
+    try:
+        difference = next(_differences(original, _run(lifted, trial, Observers(), timeout)), None)
+    except DelidError as error:
+        difference = f"only the lifted kernel stops: {error}"
+    if difference is None:
+        return _agreement(trial, original), original.outcome
+    findings = _run(code, trial, Observers(sanitize=True), timeout).outcome.findings
+    if race := next((each for each in findings if each.severity == "error" and "race" in each.code), None):
+        detail = f"{difference}, but the original has no one result here: {race.message}"
+        return Comparison(trial.description, "no evidence", detail), None
+    return Comparison(trial.description, "different", difference), None
+
+
+def _agreement(trial: Trial, run: _Run) -> Comparison:
+    changed = sum(np.count_nonzero(_unequal(run.before[name], content)) for name, content in run.after.items())
+    effects = [f"{changed:,} bytes changed"] * bool(changed)
+    effects += [f"{len(run.outcome.output):,} characters printed"] * bool(run.outcome.output)
+    if not effects:
+        return Comparison(trial.description, "no evidence", "neither kernel changed any memory")
+    return Comparison(trial.description, "same", " and ".join(effects))
+
+
+def _unequal(first: bytes, second: bytes) -> NDArray[np.bool_]:
+    return np.not_equal(np.frombuffer(first, np.uint8), np.frombuffer(second, np.uint8))
+
+
+def _differences(original: _Run, lifted: _Run) -> Iterator[str]:
+    for name, wanted in original.after.items():
+        # A variable that the lifted kernel never names is not in its module.
+        found = lifted.after.get(name, original.before[name])[: len(wanted)]
+        if len(found) == len(wanted) and (wrong := np.flatnonzero(_unequal(wanted, found))).size:
+            at = int(wrong[0]) // 4 * 4
+            words = (int.from_bytes(each[at : at + 4], "little") for each in (wanted, found))
+            yield f"{wrong.size:,} bytes of {name} differ; at byte {at}, {next(words):#010x} became {next(words):#010x}"
+    if sorted(original.outcome.output.splitlines()) != sorted(lifted.outcome.output.splitlines()):
+        yield "they print different text"
+
+
+def _run(code: KernelCode, trial: Trial, observers: Observers, timeout: float | None) -> _Run:
+    device, memory = Device(), {}
+
+    def placed(name: str, argument: Any) -> Any:
+        if isinstance(argument, np.ndarray) and argument.ndim:
+            memory[name] = argument.copy()
+            return device.memory.map(memory[name], name)
+        if not isinstance(argument, Structure):
+            return argument
+        packed = bytearray(argument.size)
+        for offset, field in argument.fields.items():
+            raw = (
+                field if isinstance(field, bytes) else placed(f"{name}.at{offset}", field).address.to_bytes(8, "little")
+            )
+            packed[offset : offset + len(raw)] = raw
+        return bytes(packed)
+
+    arguments = [_as_given(placed(name, each)) for name, each in trial.arguments.items()]
+    variables = device.image(code).globals
+    memory |= {
+        identifier(name): variables[name].numpy()
+        for name, data in code.module.globals.items()
+        if "$" not in name and not data.relocations
+    }
+    before = {name: array.tobytes() for name, array in memory.items()}
+    options = Options(observers, deterministic=True, timeout=timeout)
+    outcome = device.launch(code, trial.grid, trial.block, arguments, trial.shared, options)
+    return _Run(outcome, before, {name: array.tobytes() for name, array in memory.items()})
+
+
+def _as_given(argument: Any) -> Any:
+    """A bare address, since the lifted kernel's pointer may be to another type than the array holds."""
+    return argument.address.to_bytes(8, "little") if isinstance(argument, Buffer) else argument
