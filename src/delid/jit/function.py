@@ -175,8 +175,8 @@ class Function:
     def load(self, type: Type, address: Value) -> Value:
         return self.emit(type, f"load {type.text}, {address}, align 1")
 
-    def store(self, value: Value, address: Value) -> None:
-        self.statement(f"store {value}, {address}, align 1")
+    def store(self, value: Value, address: Value, volatile: bool = False) -> None:
+        self.statement(f"store {'volatile ' * volatile}{value}, {address}, align 1")
 
     def masked_load(self, type: Type, address: Value, mask: Value) -> Value:
         """Lanes outside the mask touch no memory and read zero."""

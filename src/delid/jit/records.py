@@ -18,7 +18,8 @@ class Record:
         vars(self).update(_layout=layout, address=address)
 
     def at(self, field: str) -> Value:
-        return self.address + getattr(self._layout, field).offset
+        offset: int = getattr(self._layout, field).offset
+        return self.address + offset
 
     def __getattr__(self, field: str) -> Value:
         return self.address.function.load(_native_type(self._layout, field), self.at(field))

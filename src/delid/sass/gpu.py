@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from delid.core.display import Displayed
 from delid.core.errors import InputError
 from delid.core.findings import Finding
 from delid.sass.emulator.arguments import as_array
@@ -23,7 +24,7 @@ __all__ = ["Buffer", "Gpu", "KernelFault", "LaunchResult"]
 
 
 @dataclass(frozen=True)
-class LaunchResult:
+class LaunchResult(Displayed):
     findings: tuple[Finding, ...]
     """Empty unless the `Gpu` sanitizes."""
     counters: Mapping[str, int]

@@ -66,14 +66,14 @@ def _value(given: str | NDArray[Any], parameter: Parameter, seed: int) -> Any:
         return scalar if value.itemsize == parameter.size else scalar.item()
     if is_pointer(parameter) is False and value.nbytes == parameter.size:
         return value.tobytes()
-    if value.dtype.kind == "V" and not value.dtype.names and (element := element_type(parameter)):
+    if value.dtype.kind == "V" and not value.dtype.names and (element := element_type(parameter)) is not None:
         # NumPy's files do not keep the name of bfloat16.
         value = value.view(element) if element.itemsize == value.itemsize else value
     return np.require(value, value.dtype.newbyteorder("="), ["C", "W"])
 
 
 def _parse(text: str, parameter: Parameter, seed: int) -> Any:
-    default = element_type(parameter) or np.dtype(np.float32)
+    default = np.dtype(np.float32) if (element := element_type(parameter)) is None else element
     if text == "null":
         return None
     if match := _GENERATED.fullmatch(text):

@@ -13,13 +13,11 @@ from delid.sass.code import KernelCode, Parameter
 from delid.sass.emulator.memory import AddressSpace, Buffer
 
 _POINTER_BYTES = 8
-_FLOATS = {
-    "float": np.float32,
-    "double": np.float64,
-    "half": np.float16,
-    "__half": np.float16,
-    "nv_bfloat16": ml_dtypes.bfloat16,
-    "__nv_bfloat16": ml_dtypes.bfloat16,
+_FLOATS: dict[str, np.dtype[Any]] = {
+    "float": np.dtype(np.float32),
+    "double": np.dtype(np.float64),
+    **dict.fromkeys(("half", "__half"), np.dtype(np.float16)),
+    **dict.fromkeys(("nv_bfloat16", "__nv_bfloat16"), np.dtype(ml_dtypes.bfloat16)),
 }
 _INTEGER = re.compile(r"((unsigned|signed|long|short|char|int|bool|u?int\d+_t|s?size_t|ptrdiff_t) ?)+")
 _INTEGER_BITS = {"char": 8, "bool": 8, "short": 16, "long": 64, "_t": 64}
@@ -41,7 +39,7 @@ def element_type(parameter: Parameter) -> np.dtype[Any] | None:
     """What a pointer points to, if that is a plain number."""
     type = bare_type(parameter).removesuffix("*").strip()
     if type in _FLOATS:
-        return np.dtype(_FLOATS[type])
+        return _FLOATS[type]
     if not _INTEGER.fullmatch(type):
         return None
     sized = re.search(r"int(\d+)_t", type)
@@ -71,7 +69,8 @@ def as_array(value: Any) -> NDArray[Any] | None:
             # NumPy takes no bfloat16 or float8 through DLPack.
             import torch
 
-            return np.from_dlpack(value.view(torch.int16 if value.element_size() == 2 else torch.int8)).view(narrow)
+            bits: NDArray[Any] = np.from_dlpack(value.view(torch.int16 if value.element_size() == 2 else torch.int8))
+            return bits.view(np.dtype(narrow))
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -117,8 +116,8 @@ def _pointer(parameter: Parameter, buffer: Buffer, memory: AddressSpace) -> byte
 
 
 def _is_mistaken(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
-    """Arrays are often reinterpreted on purpose, so this is only the usual slip: NumPy's 64-bit defaults and the like."""
-    if given.type in _FLOATS.values() and wanted.type in _FLOATS.values():
+    """Arrays are often reinterpreted on purpose, so this catches only slips such as NumPy's 64-bit defaults."""
+    if given in _FLOATS.values() and wanted in _FLOATS.values():
         return given != wanted
     return given == np.int64 and wanted.itemsize in (2, 4)
 
@@ -138,7 +137,7 @@ def _value(parameter: Parameter, argument: Any) -> bytes:
     if not isinstance(argument, int | float):
         raise InputError(f"expected an array, a buffer, a number or bytes, not {argument.__class__.__name__}")
     if type in _FLOATS or (isinstance(argument, float) and not is_known and not is_pointer(parameter)):
-        dtype = _FLOATS.get(type) or {2: np.float16, 4: np.float32}.get(size, np.float64)
+        dtype = _FLOATS.get(type, f"f{size if size in (2, 4) else 8}")
         with np.errstate(over="ignore"):
             return np.array(float(argument)).astype(dtype).tobytes()
     if isinstance(argument, float):

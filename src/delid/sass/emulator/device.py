@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delid.core.errors import DelidError, InputError
+from delid.core.errors import DelidError, UnsupportedError
 from delid.core.findings import Finding
 from delid.jit import thread_count
 from delid.sass.code import KernelCode, ModuleData
@@ -48,6 +48,7 @@ class Outcome:
     findings: tuple[Finding, ...]
     counts: NDArray[np.uint64]
     """A row for each instruction, and a column for each of `counting.COUNTERS`."""
+    footprint: counting.Traffic
     trace: tuple[tracing.Step, ...]
     stores: NDArray[Any]
     """Records of `tracing.Store`; each thread's are in its own order."""
@@ -74,9 +75,11 @@ class Device:
     ) -> Outcome:
         """Arrays among the arguments are worked on in place. When sanitizing, faults become findings."""
         if code.cluster not in (None, (1, 1, 1)):
-            raise InputError(f"{code.name} runs in clusters of {code.cluster}, which can be explained, but not run")
-        plan = program_for(code, options.observers).plan
-        geometry = geometry_of(code, grid, block, shared, plan.has_calls)
+            raise UnsupportedError(
+                f"{code.name} runs in clusters of {code.cluster}, which can be explained, but not run"
+            )
+        program = program_for(code, options.observers)
+        geometry = geometry_of(code, grid, block, shared, program.plan.has_calls, program.uses_reserved_shared)
         lent: dict[tuple[Any, ...], Buffer] = {}
 
         def lend(array: NDArray[Any], name: str) -> Buffer:
@@ -87,7 +90,8 @@ class Device:
 
         try:
             parameters, names = arguments.pack(code, args, self.memory, lend)
-            return _Run(Scene(plan, geometry, self.memory, names), self.image(code), parameters, options).outcome()
+            scene = Scene(program.plan, geometry, self.memory, names)
+            return _Run(scene, self.image(code), parameters, options).outcome()
         finally:
             for buffer in lent.values():
                 self.memory.unmap(buffer)
@@ -102,6 +106,7 @@ class _Run:
         program = program_for(scene.plan.code, self._on)
         self._launch = Launch(program, scene, image, parameters, blocks, self._equip, self._excuse)
         self._counts: list[NDArray[np.uint64]] = []
+        self._footprint = counting.Footprint(self._on.count)
         self._sanitizer = Sanitizer(scene, program.probes.granule)
         thread = geometry.thread_number(options.traced_thread)
         self._trace = tracing.Log(tracing.MOST_TRACE_WORDS * self._on.trace, np.uint32, first, thread)
@@ -126,6 +131,7 @@ class _Run:
             self._launch.system_calls.output,
             tuple(dict.fromkeys(findings)),
             sum(self._counts, counting.new_table(self._scene.plan.end * self._on.count)),
+            self._footprint.traffic(),
             tuple(tracing.steps_of(self._trace.items, self._scene.plan)),
             self._stores.items,
             self._trace.is_complete and self._stores.is_complete,
@@ -136,7 +142,7 @@ class _Run:
         if self._on.count:
             table = counting.new_table(self._scene.plan.end)
             self._counts.append(table)
-            place.block.counts = table.ctypes.data
+            place.block.counts, place.block.footprint = table.ctypes.data, self._footprint.address
         if self._on.sanitize:
             self._sanitizer.equip(place)
 

@@ -85,7 +85,9 @@ def _sizes(what: str, given: Dimensions) -> Triple:
     return sizes
 
 
-def geometry_of(code: KernelCode, grid: Dimensions, block: Dimensions, shared: int, has_calls: bool) -> Geometry:
+def geometry_of(
+    code: KernelCode, grid: Dimensions, block: Dimensions, shared: int, has_calls: bool, uses_reserved_shared: bool
+) -> Geometry:
     grid, block = _sizes("grid", grid), _sizes("block", block)
     most_threads = min(code.max_threads or _MOST_THREADS, _MOST_THREADS)
     if math.prod(block) > most_threads:
@@ -93,11 +95,13 @@ def geometry_of(code: KernelCode, grid: Dimensions, block: Dimensions, shared: i
     if code.required_block not in (None, block):
         raise InputError(f"{code.name} was compiled for blocks of {code.required_block}, not {block}")
     static = _UNSTATED_SHARED_BYTES if code.shared_bytes is None else code.shared_bytes
-    if shared:
+    if shared or uses_reserved_shared:
         static = max(-(-static // 16) * 16, _RESERVED_SHARED_BYTES if code.sm >= 90 else 0)
     if shared < 0 or static * (code.shared_bytes is not None) + shared > _MOST_SHARED_BYTES:
         raise InputError(f"{code.name} cannot have {shared} bytes of dynamic shared memory; no GPU has over 227 KiB")
     frame = _CALL_STACK_BYTES if code.stack_bytes is None else -(-code.stack_bytes // 16) * 16
     if frame > _MOST_FRAME_BYTES:
         raise InputError(f"{code.name} needs {frame} bytes of stack for each thread; a GPU has {_MOST_FRAME_BYTES}")
-    return Geometry(grid, block, shared, static + shared, frame, frame + _CALL_STACK_BYTES * has_calls)
+    # Cooperative groups keep their scratch in a reserved KiB: first from sm_90 on, and last before.
+    trailing = _RESERVED_SHARED_BYTES + -shared % 16 if uses_reserved_shared and code.sm < 90 else 0
+    return Geometry(grid, block, shared, static + shared + trailing, frame, frame + _CALL_STACK_BYTES * has_calls)

@@ -1,4 +1,4 @@
-"""64-bit address arithmetic on the two 32-bit halves, where that is cheaper than widening 32 lanes and splitting them."""
+"""64-bit address arithmetic on its 32-bit halves, which is cheaper than widening 32 lanes and splitting them."""
 
 from collections.abc import Callable
 

@@ -17,6 +17,7 @@ from delid.sass.names import demangled
 
 Bytes = NDArray[np.uint8]
 _WIDEST_READ = 32
+_GRID_BARRIER_BYTES = 16
 _RESERVED_SHARED_BYTES = 1 << 10
 
 
@@ -25,6 +26,7 @@ class Image:
 
     def __init__(self, module: ModuleData, memory: AddressSpace) -> None:
         self.globals = {name: memory.map(zeros(data.size), name) for name, data in module.globals.items()}
+        self._grid_barrier = memory.map(zeros(_GRID_BARRIER_BYTES), "the workspace of grid.sync()")
         self.functions: list[str] = []
         """Every other symbol that was asked for. Its place here gives its address."""
         self._banks = {number: _empty_bank(data) for number, data in module.constant_banks.items()}
@@ -54,7 +56,8 @@ class Image:
         return self.globals.get(name) or plain[name]
 
     def banks(self, code: KernelCode, geometry: Geometry, parameters: bytes) -> dict[int, Bytes]:
-        values = _driver_values(code.sm, geometry, self._constant_window)
+        values = _driver_values(code.sm, geometry, self._constant_window, self._grid_barrier.address)
+        self._grid_barrier.numpy()[:] = 0
         first = self._bank(Data(0))
         for name, offset in driver_bank(code.sm).fields.items():
             size = 8 if name in WIDE_FIELDS else 4
@@ -78,8 +81,8 @@ def _empty_bank(data: Data) -> Bytes:
     return np.zeros(max(data.size, BANK_BYTES) + _WIDEST_READ, np.uint8)
 
 
-def _driver_values(sm: int, geometry: Geometry, constant_window: int) -> dict[str, int]:
-    """The emulated GPU has one multiprocessor, and its launches are neither clustered nor cooperative."""
+def _driver_values(sm: int, geometry: Geometry, constant_window: int, grid_barrier: int) -> dict[str, int]:
+    """The emulated GPU has one multiprocessor, and every launch is cooperative and has no clusters."""
     values = {
         "shared_window": SHARED_WINDOW << WINDOW_BITS,
         "local_window": LOCAL_WINDOW << WINDOW_BITS,
@@ -88,7 +91,9 @@ def _driver_values(sm: int, geometry: Geometry, constant_window: int) -> dict[st
         "dynamic_shared_bytes": geometry.dynamic_shared_bytes,
         "reserved_shared_bytes": _RESERVED_SHARED_BYTES if sm >= 90 else 0,
         "reserved_shared_offset": 0 if sm >= 90 else max(geometry.shared_bytes - _RESERVED_SHARED_BYTES, 0),
-        **dict.fromkeys(("global_descriptor", "is_cluster", "grid_sync_low", "grid_sync_high"), 0),
+        **dict.fromkeys(("global_descriptor", "is_cluster"), 0),
+        "grid_sync_low": grid_barrier % (1 << 32),
+        "grid_sync_high": grid_barrier >> 32,
         **dict.fromkeys(("grid_id", "multiprocessors", "cluster_blocks"), 1),
     }
     for axis, blocks, threads in zip("xyz", geometry.grid, geometry.block, strict=True):

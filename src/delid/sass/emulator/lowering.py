@@ -17,6 +17,7 @@ from delid.sass.emulator.state import CODE_WINDOW, LANES, WINDOW_BITS, first_lan
 from delid.sass.ir.graph import TRUE, Node, Semantics
 from delid.sass.ir.primitives import Access, Op, Space, Ty
 
+_POLL_COST = 200
 _MAKES_NAN = frozenset({Op.FADD, Op.FMUL, Op.FMA, Op.ROUND, Op.FLOAT_TO_FLOAT})
 _IGNORES_PAYLOAD = frozenset({Op.FADD, Op.FMUL, Op.FMA, Op.ROUND, Op.COMPARE, Op.FLOAT_TO_INT, Op.FMIN, Op.FMAX})
 _KEEPS_NAN = frozenset({Op.BITCAST, Op.FNEG, Op.FABS, Op.FLUSH})
@@ -117,6 +118,9 @@ def _load(warp: Lowering, node: Node) -> list[Value]:
         return constants.load(warp, node)
     kind, request = warp.request(node.attr, node.args[0], writes=False)
     warp.probes.load(warp.index, kind, request, node.attr.strong)
+    if node.attr.strong and node.attr.space is Space.SHARED:
+        # It may be polling an mbarrier, in a loop that has no YIELD.
+        warp.warp.turn -= _POLL_COST
     return access.load(kind, request)
 
 

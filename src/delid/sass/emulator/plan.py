@@ -90,7 +90,8 @@ class Plan:
 
     def reaches(self, start: int, goal: int) -> bool:
         """Whether a thread at one site can come to the other."""
-        seen, pending = set(), [start]
+        seen: set[int] = set()
+        pending = [start]
         while pending and goal not in seen:
             site = pending.pop()
             following = [site + 1] * self.falls_through(site)

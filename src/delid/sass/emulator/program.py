@@ -44,6 +44,10 @@ class Program:
         self.may_wait_for_blocks = any(node.op is Op.ATOMIC for node in nodes) or any(load.strong for load in loads)
         accesses = [node.attr for node in nodes if node.op in (Op.LOAD, Op.STORE)]
         self.uses_local = self.plan.has_calls or any(each.space in (Space.LOCAL, Space.GENERIC) for each in accesses)
+        scratch = driver_bank(code.sm).fields.get("reserved_shared_offset")
+        self.uses_reserved_shared = any(
+            (load.space, load.bank, load.offset) == (Space.CONSTANT, 0, scratch) for load in loads
+        )
         self.regions = np.zeros(self.plan.end + 1, np.uint64)
         highest = max(self.plan.site_of, default=0)
         if highest > _HIGHEST_ADDRESS:

@@ -1,7 +1,7 @@
 """A region's view of the warp's registers: values are kept in LLVM's hands, and written back only where needed."""
 
 from delid.core.errors import UnsupportedError
-from delid.jit import I1, I32, Record, Value
+from delid.jit import I1, I32, Record, Value, vector_bits
 from delid.sass.emulator import state as layout
 from delid.sass.emulator.formats import bits_of
 from delid.sass.emulator.plan import bit_of
@@ -10,6 +10,13 @@ from delid.sass.instruction import Register
 
 _FIELDS = {"P": "predicates", "UP": "uniform_predicates", "UR": "uniform_registers"}
 _COUNTS = {"R": 255, "B": layout.CONVERGENCE_BARRIERS, "P": 8, "UP": 8, "UR": 256}
+
+
+def _number_of(register: Register) -> int:
+    """A listing can name any register, and there is memory only for the real ones."""
+    if register.number is None or register.number >= _COUNTS.get(register.file, 0):
+        raise UnsupportedError(f"there is no register {register}")
+    return register.number
 
 
 class Registers:
@@ -21,11 +28,9 @@ class Registers:
         self._unsaved: dict[Register, None] = {}
 
     def _place(self, register: Register) -> Value:
-        number = register.number or 0
-        if number >= _COUNTS.get(register.file, 0):
-            raise UnsupportedError(f"there is no register {register}")
+        number = _number_of(register)
         if register.file in _FIELDS:
-            return self._warp.address + (getattr(layout.Warp, _FIELDS[register.file]).offset + 4 * number)
+            return self._warp.at(_FIELDS[register.file]) + 4 * number
         first = layout.REGISTERS_OFFSET if register.file == "R" else layout.CONVERGENCE_OFFSET
         return self._warp.address + (first + number * REGISTER_BYTES)
 
@@ -38,8 +43,7 @@ class Registers:
         return self._values[register]
 
     def write(self, register: Register, value: Value) -> None:
-        if (register.number or 0) >= _COUNTS.get(register.file, 0):
-            raise UnsupportedError(f"there is no register {register}")
+        _number_of(register)
         self._values[register] = value
         self._unsaved[register] = None
 
@@ -57,7 +61,8 @@ class Registers:
                 value = value & mask | self._f.load(I32, place) & ~mask
             elif register.file not in _FIELDS:
                 value = value.splat(LANES) if lanes is None else lanes.select(value, self._f.load(WORDS, place))
-            self._f.store(value, place)
+            # LLVM would turn a blend and a store into AVX2's masked store, which is very slow on AMD.
+            self._f.store(value, place, volatile=bool(value.type.lanes) and vector_bits() < 512)
 
     def forget(self) -> None:
         """For when other lanes join. Call `save` first."""

@@ -85,6 +85,7 @@ class Block(Structure):
         ("warps", c_void_p),
         ("shared", c_void_p),
         ("counts", c_void_p),
+        ("footprint", c_void_p),
         ("sanitizer", c_void_p),
         ("on_start", c_void_p),  # the sanitizer's routines, or null
         ("on_barrier", c_void_p),
@@ -186,7 +187,7 @@ def mask_of(truths: Value) -> Value:
 
 
 def without_repeats(values: Value, mask: Value) -> Value:
-    """Drop the lanes that repeat their neighbour or the other half of the warp: the usual repeats, and cheap to find."""
+    """Drop the lanes that repeat their neighbour or the other half of the warp, which are cheap to find."""
     kept = mask
     for distance in 1, LANES // 2:
         kept &= ~(

@@ -1,6 +1,7 @@
 """The functions that the driver provides to kernels: `printf`, `assert`, `malloc` and `free`."""
 
 import struct
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +33,12 @@ class SystemCalls:
 
     def serve(self, place: Place, name: str) -> None:
         """Run the call for each lane of the warp that stopped, lowest first."""
-        handlers = {"vprintf": self._print, "__assertfail": self._fail, "malloc": self._allocate, "free": self._free}
+        handlers: dict[str, Callable[..., int]] = {
+            "vprintf": self._print,
+            "__assertfail": self._fail,
+            "malloc": self._allocate,
+            "free": self._free,
+        }
         if name not in handlers:
             where = self._scene.quote(place.block.stop_site)
             raise UnsupportedError(f"{self._scene.plan.code.name}: {where} calls {name}, which is not in the file")
