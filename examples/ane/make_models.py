@@ -26,7 +26,8 @@ cnn (float[1, 3, 32, 32] image) => (float[1, 10] classes) {
 
 ENCODER = """
 encoder (int64[1, tokens] ids) => (float[1, tokens, 32] hidden)
-<int64[4] by_head = {0, 0, 4, 8}, int64[1] last = {-1}, float root = {2.828427}, float two = {2}, float epsilon = {1e-5}> {
+<int64[4] by_head = {0, 0, 4, 8}, int64[1] last = {-1},
+ float root = {2.828427}, float two = {2}, float epsilon = {1e-5}> {
     embedded = Gather(vocabulary, ids)
     mean = ReduceMean(embedded, last)
     centred = Sub(embedded, mean)

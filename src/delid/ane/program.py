@@ -22,6 +22,7 @@ from delid.ane.compiler.tensor import Shape
 from delid.ane.descriptor import Image, read_image, write_hwx
 from delid.ane.driver import Driver, Loaded, Trace
 from delid.ane.engine.probe import Probe, TaskTrace
+from delid.core.display import Displayed
 from delid.core.errors import DelidError, InputError
 from delid.core.files import write_atomically
 from delid.core.progress import Progress, silent
@@ -38,7 +39,7 @@ class Execution:
     tasks: Trace
 
 
-class Program:
+class Program(Displayed):
     """Made by `ane.compile` or `ane.load`. Threads may share one; their runs take turns."""
 
     def __init__(self, image: Image, plan: Plan, chip: Chip | None = None) -> None:
@@ -70,6 +71,11 @@ class Program:
     def operators(self) -> tuple[Operator, ...]:
         """In the order in which they run, then the folded ones. A program from Apple's compiler has none."""
         return self._plan.operators
+
+    @property
+    def stages(self) -> tuple[AneStage | CpuStage, ...]:
+        """The calls through the driver and the CPU's parts, in order."""
+        return self._plan.stages
 
     @property
     def handovers(self) -> int:
@@ -126,7 +132,7 @@ class Program:
         tensors = _checked(self._plan.inputs, {**self.new_state(), **inputs, **(state or {})})
         tasks: list[TaskTrace] = []
         with self._lock:
-            for index, stage in enumerate(self._plan.stages):
+            for index, stage in enumerate(self.stages):
                 if isinstance(stage, CpuStage):
                     tensors |= self._session(index, stage).run(tensors)
                 else:
@@ -137,7 +143,7 @@ class Program:
 
     def estimate(self) -> timing.Estimate:
         """The time of one run on the chip. Operators on the CPU are named in it, and not timed."""
-        calls = [stage for stage in self._plan.stages if isinstance(stage, AneStage)]
+        calls = [stage for stage in self.stages if isinstance(stage, AneStage)]
         written, read = (sum(p.bytes for call in calls for p in getattr(call, way)) for way in ("writes", "reads"))
         return timing.estimate(
             self.image,

@@ -10,6 +10,7 @@ from delid.ane.descriptor import FIELDS, Indexing, Symmetry
 from delid.ane.descriptor.tables import NO_KNOTS
 from delid.ane.explain import ExplainedTable, ExplainedTask, Explanation
 from delid.core.evidence import Mark
+from delid.report.ane_pictures import pictures
 from delid.report.ane_program import counted, overview, overview_data, provenance, shape_text
 from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Paragraph, Table
 from delid.report.quantities import quantity
@@ -32,7 +33,7 @@ _SYMMETRY = {Symmetry.NONE: "", Symmetry.ODD: "; odd", Symmetry.POSITIVE_ONLY: "
 def document(name: str, explanation: Explanation, *, registers: bool = False) -> Document:
     program, tasks = explanation.program, explanation.tasks
     with_fields = registers or len(tasks) <= _MOST_TASKS_WITH_FIELDS
-    blocks = [*overview(program), *provenance(program)]
+    blocks = [*overview(program), *provenance(program), *pictures(program)]
     if with_fields:
         blocks.append(Paragraph("Register fields that are zero are left out. A `*` marks one whose place is assumed."))
     else:

@@ -1,6 +1,6 @@
 """The report of `delid run` on a model or a Neural Engine program."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,9 @@ import numpy as np
 
 from delid.ane.descriptor import describe
 from delid.ane.program import Execution, Program
-from delid.report.ane_program import counted, fallbacks, overview, overview_data, shape_text
+from delid.report.ane_program import fallbacks, overview, overview_data
+from delid.report.arrays import array_blocks, array_data
 from delid.report.document import Block, Code, Column, Document, Heading, Paragraph, Table
-
-_MOST_VALUES_IN_JSON = 1 << 16
-_MOST_VALUES_SHOWN = 64
 
 
 @dataclass(frozen=True)
@@ -48,36 +46,13 @@ def data(run: Run) -> dict[str, Any]:
     return report
 
 
-def _statistics(array: Any) -> dict[str, Any]:
-    if array.dtype.kind not in "biuf":
-        return {}
-    finite = array[np.isfinite(array)].astype(np.float64)
-    spread = {"min": finite.min(), "max": finite.max(), "mean": finite.mean()} if finite.size else {}
-    return {**spread, "not_finite": array.size - finite.size}
+def _output(name: str, value: Any) -> Iterable[Block]:
+    """An ONNX sequence or map is no array."""
+    return array_blocks(name, value) if isinstance(value, np.ndarray) else [Heading(name), Code(repr(value))]
 
 
 def _output_data(value: Any) -> dict[str, Any]:
-    if not isinstance(value, np.ndarray):
-        return {"values": value}
-    values = value if value.size <= _MOST_VALUES_IN_JSON and value.dtype.kind != "c" else None
-    return {"shape": value.shape, "dtype": value.dtype.name, **_statistics(value), "values": values}
-
-
-def _output(name: str, value: Any) -> Iterator[Block]:
-    yield Heading(name)
-    if not isinstance(value, np.ndarray):  # An ONNX sequence or map.
-        yield Code(repr(value))
-        return
-    figures = _statistics(value)
-    text = f"{shape_text(value.shape)}, {value.dtype.name}"
-    if "min" in figures:
-        text += f", from {figures['min']:.5g} to {figures['max']:.5g}, mean {figures['mean']:.5g}"
-    yield Paragraph(f"{text}.")
-    if count := figures.get("not_finite"):
-        yield Paragraph(
-            f"{counted(count, 'value')} not finite. `delid check --input` finds where that starts.", "warning"
-        )
-    yield Code(np.array2string(value.squeeze(), threshold=_MOST_VALUES_SHOWN, edgeitems=3, max_line_width=110))
+    return array_data(value) if isinstance(value, np.ndarray) else {"values": value}
 
 
 def _trace(execution: Execution) -> Table:

@@ -54,6 +54,8 @@ def test_a_wrong_or_missing_shape_is_named(shapes, message):
         ("y = MaxPool<kernel_shape=[9, 9]>(x)", "MaxPool 'y'"),
         ("y = Reshape(x, shape)", "Reshape 'y'"),
         ("y = Gather(x, shape)", "Gather 'y'"),
+        ('y = Mean(x, "")', "leaves out an input"),
+        ("a, b, y = Split<split=[1, 1]>(x)", "Split 'a'"),
         ("y = Teleport(x)", "can run Teleport"),
         ("y = Relu(x); y = Relu(x)", "already exists"),
     ],
@@ -149,14 +151,16 @@ def test_constants_that_fp16_loses_are_recorded():
 def test_local_functions_and_branches_that_shapes_decide_are_inlined():
     model = onnx.parser.parse_model(f"""{HEADER} g (float[2, 3] x) => (float[2, 3] y) {{
         n = Size(x) six = Constant<value_int=6>() same = Equal(n, six) t = local.Twice(x)
-        y = If(same) <then_branch = a () => (float[] r) {{ r = Relu(t) }}, else_branch = b () => (float[] e) {{ e = Tan(t) }}>
+        y = If(same) <then_branch = a () => (float[] r) {{ r = Relu(t) }},
+            else_branch = b () => (float[] e) {{ e = Tan(t) }}>
         }} <domain: "local", opset_import: ["" : 17]> Twice (a) => (b) {{ b = Add(a, a) }}""")
     assert agrees(model, {"x": normal(2, 3)}).image.task_count == 1
 
 
 def test_a_branch_that_the_data_decides_runs_on_the_cpu_with_what_it_captures():
     model = onnx.parser.parse_model(f"""{HEADER} g (float[3] x, bool c) => (float[3] y) {{ t = Relu(x)
-        i = If(c) <then_branch = a () => (float[3] r) {{ r = Neg(t) }}, else_branch = b () => (float[3] e) {{ e = Exp(t) }}>
+        i = If(c) <then_branch = a () => (float[3] r) {{ r = Neg(t) }},
+            else_branch = b () => (float[3] e) {{ e = Exp(t) }}>
         y = Add(i, x) }}""")
     agrees(model, {"x": normal(3), "c": np.array(False)}, cpu={"i": "unsupported"})
 

@@ -59,6 +59,11 @@ def test_a_node_that_the_file_keeps_off_the_ane_is_not_fused():
     agrees(model, feed, cpu={"y": "declared"})
 
 
+def test_an_operator_whose_definition_is_newer_than_its_lowering_falls_back(monkeypatch):
+    monkeypatch.setattr("delid.ane.compiler.lowering.NEWEST_OPSET", 13)
+    check("r = Relu(x); y = Neg(r)", {"x": normal(4)}, 14, cpu={"r": "unsupported"})
+
+
 def weight_bits(program):
     return [layout.bits for op in program.image.operations if (layout := kernel_of(op).weights)]
 

@@ -17,7 +17,7 @@ from delid.ane.compiler.plan import NEVER_ON_SILICON, AneStage, CpuStage, Plan, 
 from delid.ane.compiler.schedule import schedule
 from delid.ane.compiler.steps import Step
 from delid.ane.compiler.tensor import ELEMENT_BYTES, Buffer, Tensor
-from delid.ane.descriptor import Image, encode
+from delid.ane.descriptor import Image, Task, encode
 from delid.ane.descriptor.hardware import FIRST_TENSOR_BAR
 from delid.core.errors import UnsupportedError
 from delid.core.progress import Progress
@@ -37,7 +37,7 @@ def link(
     memory = plan_memory(calls, [x.buffer for x in host.values()])
     ports = {x.buffer: _port(graph, name, x, memory) for name, x in host.items()}
 
-    tasks = []
+    tasks: list[Task] = []
     for step in steps:
         progress("encoding", len(tasks), len(steps))
         tasks.append(encode(step.build(*map(memory.place, step.operands)), STAGING))

@@ -8,6 +8,7 @@ import onnx
 
 from delid.ane.chips import Chip
 from delid.ane.compiler.builder import Builder, Work
+from delid.ane.compiler.graph.inference import try_on_zeros
 from delid.ane.compiler.graph.model import FLOAT_TYPES, Graph, Node, Shape
 from delid.ane.compiler.ops import LOWERINGS, Site
 from delid.ane.compiler.placement import NotOnAne, Reason
@@ -16,6 +17,8 @@ from delid.ane.descriptor.image import MOST_BUFFER_BYTES
 from delid.ane.frontends import Annotations
 from delid.core.errors import InputError
 from delid.core.progress import Progress
+
+NEWEST_OPSET = 29
 
 _ANE_TYPES = FLOAT_TYPES | {onnx.TensorProto.BOOL}
 _GIVE_INDICES = ("ArgMax", "ArgMin")
@@ -79,7 +82,7 @@ class _Lowerer:
 
     def place(self, node: Node) -> Iterator[Lowered]:
         try:
-            self._on_ane |= self._lower(node)
+            self._on_ane |= self._lower_or_diagnose(node)
         except NotOnAne as refusal:
             self.ane.abandon_work()
             if not node.parts:
@@ -104,6 +107,15 @@ class _Lowerer:
                 exports[name] = tensor
         return exports
 
+    def _lower_or_diagnose(self, node: Node) -> dict[str, Tensor]:
+        """ONNX's checks let much through. Where a lowering then trips, onnxruntime says whether the node is valid."""
+        try:
+            return self._lower(node)
+        except (LookupError, ValueError, TypeError, ArithmeticError, AssertionError) as problem:
+            if not node.parts:
+                try_on_zeros(self._graph, node, problem)
+            raise NotOnAne("unsupported", f"delid cannot lower this form of {node.kind}: {problem!r}") from problem
+
     def _lower(self, node: Node) -> dict[str, Tensor]:
         graph = self._graph
         if node.name in self._annotations.cpu_nodes:
@@ -112,6 +124,7 @@ class _Lowerer:
             for name in node.reads[:1] if node.kind not in _UNSUPPORTED else ():
                 self._check_type(name)
             raise NotOnAne("unsupported", _UNSUPPORTED.get(node.kind, f"no ANE task is known to compute {node.kind}"))
+        _check_definition(graph, node)
         outputs = [name for name in node.outputs if name]
         for name in (*(name for name in node.reads if name not in graph.constants), *outputs):
             _check_shape(self.ane.chip, name, graph.shape(name))
@@ -145,6 +158,16 @@ class _Lowerer:
             else:
                 self._on_ane[name] = self.ane.constant(value, name)
         return self._on_ane[name]
+
+
+def _check_definition(graph: Graph, node: Node) -> None:
+    """A newer definition may have an attribute that the lowering would not read."""
+    if graph.opsets.get("", 0) > NEWEST_OPSET and onnx.defs.has(node.kind):
+        version = onnx.defs.get_schema(node.kind, graph.opsets[""]).since_version
+        if version > NEWEST_OPSET:
+            raise NotOnAne(
+                "unsupported", f"opset {version} redefines {node.kind}, and delid knows up to {NEWEST_OPSET}"
+            )
 
 
 def _check_shape(chip: Chip, name: str, shape: Shape | None) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from delid.ane.compiler.rounding import to_fp16
 from delid.ane.descriptor import Indexing, Symmetry, Table
 
 Function = Callable[[NDArray[np.float64]], NDArray[np.float64]]
@@ -23,7 +24,7 @@ _NO_KNOTS = (0.0,) * 33
 
 
 def _half(values: NDArray[np.float64]) -> tuple[float, ...]:
-    return tuple(values.astype(np.float16).tolist())
+    return tuple(to_fp16(values).tolist())
 
 
 def _root_knots(exponent: float) -> tuple[float, ...]:

@@ -130,8 +130,8 @@ class _Folder:
         known = self._known
         if node.kind in ("Shape", "Size") and (shape := known.shape(node.inputs[0])) is not None:
             part = shape[node.attributes.get("start", 0) : node.attributes.get("end")]
-            value = part if node.kind == "Shape" else math.prod(shape)
-            return {node.outputs[0]: np.array(value, np.int64)}
+            sizes = np.array(part, np.int64)
+            return {node.outputs[0]: sizes if node.kind == "Shape" else np.array(sizes.prod())}
         if empty := _empty_outputs(known, node):
             return empty
         # CastLike needs only the type of its second input.

@@ -9,14 +9,7 @@ from delid.ane.compiler.graph.windows import read_windows
 from delid.core.errors import DelidError, InputError, UnsupportedError
 
 _LARGEST_SHAPE_ARGUMENT = 1024
-_ONNX_ERRORS = (
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-    onnx.defs.SchemaError,
-    ValueError,
-    RuntimeError,
-    IndexError,
-)
+_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.defs.SchemaError, ValueError, RuntimeError, IndexError)
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 # ONNX defines no shape inference for these in some opsets, yet the shape never depends on data.
 _SHAPED_LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
@@ -34,9 +27,11 @@ def infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     static = all(graph.shape(name) is not None for name in node.reads)
     try:
         types = unknown | _by_schema(graph, node)
+    except onnx.shape_inference.InferenceError as problem:
+        raise _invalid(graph, node, str(problem)) from problem
     except _ONNX_ERRORS as problem:
-        # onnxruntime has operators of its own, and forgives some things that ONNX does not.
-        return _by_running(graph, node, problem) if static else unknown
+        # onnxruntime has operators and attributes of its own.
+        return try_on_zeros(graph, node, problem) if static else unknown
     if any(dim.dim_value < 0 for value_type in types.values() for dim in value_type.tensor_type.shape.dim) and static:
         raise _invalid(graph, node, "its result would have a negative size")
     if node.kind in _SHAPED_LIKE_INPUT:
@@ -54,6 +49,9 @@ def find_schema(graph: Graph, proto: onnx.NodeProto) -> onnx.defs.OpSchema:
 
 def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     assert node.proto is not None
+    schema = find_schema(graph, node.proto)
+    if "" in node.inputs and all(formal.option.name != "Optional" for formal in schema.inputs):
+        raise _invalid(graph, node, "it leaves out an input that it needs")  # ONNX's own check would crash.
     small = {
         name: onnx.numpy_helper.from_array(np.asarray(value), name)
         for name in node.reads
@@ -62,7 +60,7 @@ def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         and value.size <= _LARGEST_SHAPE_ARGUMENT
     }
     return onnx.shape_inference.infer_node_outputs(
-        find_schema(graph, node.proto),
+        schema,
         node.proto,
         {name: graph.types[name] for name in node.reads},
         small,
@@ -70,7 +68,8 @@ def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     )
 
 
-def _by_running(graph: Graph, node: Node, cause: Exception) -> dict[str, onnx.TypeProto]:
+def try_on_zeros(graph: Graph, node: Node, cause: Exception) -> dict[str, onnx.TypeProto]:
+    """The types that onnxruntime finds for a node that raised `cause`. If it fails too, the node is invalid."""
     feed = {
         name: np.zeros(graph.shape(name) or (), graph.dtype(name)) for name in node.reads if name not in graph.constants
     }

@@ -23,7 +23,7 @@ def multiply_adds(graph: Graph, node: Node) -> int:
     if kind == "ConvTranspose":
         return math.prod(inputs[0]) * math.prod(inputs[1][1:])
     if kind in (*_PRODUCTS, "Gemm", "FusedGemm", "FusedMatMul"):
-        return outputs * inputs[0][-2 if node.attributes.get("transA") else -1]
+        return outputs * inputs[0][-2:][0 if node.attributes.get("transA") else -1]
     if kind in _RECURRENT:
         return math.prod(inputs[0][:2]) * (math.prod(inputs[1]) + math.prod(inputs[2]))
     if node.kind == "com.microsoft.Attention":

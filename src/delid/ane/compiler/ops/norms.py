@@ -7,7 +7,7 @@ from delid.ane.compiler.movement import reshape, unfold
 from delid.ane.compiler.ops.reductions import norm
 from delid.ane.compiler.ops.site import Site, lowers
 from delid.ane.compiler.placement import NotOnAne
-from delid.ane.compiler.reduction import mean_square, reduce, standardise
+from delid.ane.compiler.reduction import mean, mean_square, reduce, standardise
 from delid.ane.compiler.tensor import Shape, Tensor
 from delid.ane.descriptor import Finish, Reduction
 
@@ -74,7 +74,11 @@ def group_norm(op: Site) -> Tensor:
 
 @lowers("MeanVarianceNormalization")
 def mean_variance_norm(op: Site) -> Tensor:
-    return standardise(op.ane, op.x, [axis % op.x.rank for axis in op.attribute("axes", (0, 2, 3))], 0.0)[0]
+    ane, axes = op.ane, [axis % op.x.rank for axis in op.attribute("axes", (0, 2, 3)) or range(op.x.rank)]
+    centre = mean(ane, op.x, axes)
+    deviation = ane.look_up(mean_square(ane, op.x, centre, axes), tables.SQRT)
+    inverse = ane.planar(deviation, epsilon=op.attribute("epsilon", 0.0), finish=Finish.RECIPROCAL)
+    return ane.multiply(ane.subtract(op.x, centre), inverse)
 
 
 @lowers("BatchNormalization")

@@ -111,7 +111,8 @@ def _forward_kernel(array: Array, groups: int, dilations: Shape) -> Array:
     swapped = array.reshape(groups, inputs // groups, outputs, *kernel).swapaxes(1, 2)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     spread = np.zeros((groups * outputs, inputs // groups, *spans), array.dtype)
-    spread[(..., *(slice(None, None, -step) for step in dilations))] = swapped.reshape(*spread.shape[:2], *kernel)
+    mirrored = [slice(None, None, -step) for step in dilations]
+    spread[:, :, *mirrored] = swapped.reshape(*spread.shape[:2], *kernel)
     return spread
 
 
@@ -143,12 +144,13 @@ def lower_matmul(op: Site) -> Tensor:
 @lowers("Gemm")
 def gemm(op: Site) -> Tensor:
     ane, alpha, beta = op.ane, op.attribute("alpha", 1.0), op.attribute("beta", 1.0)
-    a = op.x.move(0, 1) if op.attribute("transA", 0) else op.x
+    a = op.x.move(-1, -2) if op.attribute("transA", 0) else op.x
     arrange = (lambda array: array) if op.attribute("transB", 0) else np.transpose
     bias = channel_values(op.graph, op.node, op.node.input(2))
     if op.constant(1) is None:
         b = op.tensor(1).move(0, 1) if op.attribute("transB", 0) else op.tensor(1)
-        y, bias = matmul(ane, a, b, _activation(op, alpha)), None
+        product = matmul(ane, a.insert_axis(0) if a.rank == 1 else a, b, _activation(op, alpha))
+        y, bias = reshape(ane, product, op.result_shape), None
     else:
         weights = _weights(op, 1, arrange, None if bias is None else beta * bias, alpha)
         y = linear(ane, a, weights, _activation(op), for_host=_is_for_host(op))

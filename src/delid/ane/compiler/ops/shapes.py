@@ -132,7 +132,7 @@ def scatter(op: Site) -> Tensor:
     ane, depth = op.ane, indices.shape[-1]
     leading, rest = op.x.shape[:depth], op.x.shape[depth:]
     rows = math.prod(leading)
-    targets = np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), leading, mode="wrap")
+    targets = np.ravel(np.ravel_multi_index(tuple(indices.reshape(-1, depth).T), leading, mode="wrap"))
     sources = np.arange(rows)
     sources[targets] = rows + np.arange(len(targets))
     both = [reshape(ane, op.x, (rows, *rest)), reshape(ane, op.tensor(2), (len(targets), *rest))]
