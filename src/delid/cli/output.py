@@ -55,7 +55,11 @@ def show(document: "Document") -> None:
 
     from delid.report.terminal import to_terminal
 
-    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH, highlight=False).print(to_terminal(document))
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH, highlight=False)
+    with console.capture() as drawn:
+        console.print(to_terminal(document))
+    # Rich pads each line of a table to its full width.
+    sys.stdout.writelines(f"{line.rstrip()}\n" for line in drawn.get().splitlines())
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Probes:
     def __init__(self, observers: Observers, plan: Plan) -> None:
         self._on = observers
         self.granule = races.granule_of(plan) if observers.sanitize else 0
+        self._signals = observers.sanitize and races.signals_through_memory(plan)
         self._retried_loads = races.retried_loads(plan) if observers.sanitize else frozenset()
 
     def instruction(self, warp: "Lowering", group: Value) -> None:
@@ -49,7 +50,7 @@ class Probes:
         if self._on.count:
             counting.count_access(kind, request)
         if self._on.sanitize and site not in self._retried_loads:
-            races.watch(self.granule, kind, request, "synchronise" if strong else "read")
+            races.watch(self.granule, kind, request, "synchronise" if strong else "poll" if self._signals else "read")
 
     def store(self, kind: Kind, request: Request, strong: bool, words: list[Value]) -> None:
         if self._on.count:
@@ -66,4 +67,5 @@ class Probes:
         if self._on.count:
             counting.count_access(kind, request, is_atomic=True)
         if self._on.sanitize:
-            races.watch(self.granule, kind, request, "lock" if operation in ("cas", "exch") else "atomic")
+            orders = self._signals or operation in ("cas", "exch")
+            races.watch(self.granule, kind, request, "lock" if orders else "atomic")

@@ -13,11 +13,12 @@ from delid.sass.emulator.access import Kind
 from delid.sass.emulator.faults import Scene
 from delid.sass.emulator.memory import zeros
 from delid.sass.emulator.place import Place
+from delid.sass.emulator.plan import last_action
 from delid.sass.emulator.sanitizer import barriers
 from delid.sass.emulator.sanitizer.races import WIDEST_ACCESS
 from delid.sass.emulator.sanitizer.shadow import Cell, Hazard, Shadow, Sighting, unpack_actor
 from delid.sass.emulator.state import LANES
-from delid.sass.ir.primitives import Space
+from delid.sass.ir.primitives import Op, Space
 
 _RACES = {
     Hazard.READ_AFTER_WRITE: ("reads", "writes"),
@@ -68,7 +69,7 @@ class Sanitizer:
         there, (place, _) = scene.quote(other_site), scene.describe(Kind(Space.SHARED, 4, False), value)
         if hazard in _RACES:
             own, others = _RACES[hazard]
-            message = f"race: {who} {own} {place}, which {other} {others} at {there}, with no barrier between them"
+            message = f"{who} {own} {place}, which {other} {others} at {there}, with no barrier between them"
             remedy = "Put a __syncthreads() between the two accesses, or give each thread its own element."
             yield scene.finding("shared-race", site, message, place, remedy)
         elif hazard is Hazard.UNINITIALISED:
@@ -82,12 +83,17 @@ class Sanitizer:
             )
             remedy = "Trace this thread to see the operands. Rescale them, or guard the division or the logarithm."
             yield scene.finding("not-finite", site, message, f"{stored} ({value:#x})", remedy, Severity.WARNING)
-        elif hazard is Hazard.DIFFERENT_BARRIERS or self._rejoins(site, other_site):
+        elif self._diverges(hazard, site, other_site):
             instead = "waits at another" if hazard is Hazard.DIFFERENT_BARRIERS else "skips it and goes on to"
-            message = f"divergent barrier: {who} waits here, while {other} {instead} {there}"
+            message = f"{who} waits here, while {other} {instead} {there}"
             remedy = "Move the __syncthreads() out of the condition, so that the whole block reaches it."
             yield scene.finding("divergent-barrier", site, message, other, remedy)
 
-    def _rejoins(self, barrier: int, store: int) -> bool:
-        """A thread may return early. It may not go round a barrier to the code after it."""
-        return self._scene.plan.reaches(barrier, store) and not self._scene.plan.reaches(store, barrier)
+    def _diverges(self, hazard: Hazard, barrier: int, other: int) -> bool:
+        plan = self._scene.plan
+        if hazard is Hazard.SKIPPED_BARRIER:
+            # A thread may return early. It may not go round a barrier to the code after it.
+            return plan.reaches(barrier, other) and not plan.reaches(other, barrier)
+        # The compiler keeps a second copy of a barrier, in a routine of its own, for warps that come to it split.
+        following = (last_action(plan.semantics[site + 1]) for site in (barrier, other))
+        return not any(action and action.op in (Op.RETURN, Op.COLLECTIVE_END) for action in following)

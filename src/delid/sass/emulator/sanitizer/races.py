@@ -13,8 +13,9 @@ from delid.sass.emulator.sanitizer.shadow import ATOMIC_FLAG, Cell, Hazard, Shad
 from delid.sass.emulator.state import LANES, WORDS, lane_numbers, records, without_repeats
 from delid.sass.ir.primitives import Access, Op, Space
 
-Act = Literal["read", "write", "atomic", "lock", "synchronise"]
-"""A lock is an atomic that also orders warps; `synchronise` only orders them."""
+Act = Literal["read", "poll", "write", "atomic", "lock", "synchronise"]
+"""A lock is an atomic that also orders warps; `synchronise` only orders them. A poll is a read that orders them
+where an atomic wrote last."""
 
 WIDEST_ACCESS = 32
 _MAY_BE_SHARED = (Space.SHARED, Space.GENERIC)
@@ -27,6 +28,15 @@ def granule_of(plan: Plan) -> int:
     """The bytes that one cell stands for: the narrowest access, up to a word."""
     accesses = (node.attr for node in plan.nodes() if isinstance(node.attr, Access))
     return min([4, *(access.size for access in accesses if access.space in _MAY_BE_SHARED)])
+
+
+def signals_through_memory(plan: Plan) -> bool:
+    """Whether warps may wait for each other's atomics, as with mbarriers. A fence or a volatile load gives that away."""
+    return any(node.op is Op.FENCE or (node.op is Op.LOAD and _is_shared_flag(node.attr)) for node in plan.nodes())
+
+
+def _is_shared_flag(access: Access) -> bool:
+    return access.strong and access.space in _MAY_BE_SHARED
 
 
 def retried_loads(plan: Plan) -> frozenset[int]:
@@ -63,7 +73,7 @@ def _watch(granule: int, kind: Kind, act: Act, *arguments: Value) -> None:
         _acquire(shadow, warp.index)
     if act != "synchronise" or kind.writes:
         checker = _Checker(granule, kind, request, act)
-        if act == "read":
+        if act in ("read", "poll"):
             checker.reads(offsets // granule, mask)
         else:
             checker.writes(offsets // granule, mask, arguments[len(request) :])
@@ -122,6 +132,17 @@ class _Checker:
 
     def _read(self, cell: Record, thread: Value, index: Value) -> Value:
         """Returns whether reads by further warps in this epoch could add nothing."""
+        if self.act == "read":
+            return self._read_data(cell, thread, index)
+
+        def read_flag() -> Value:
+            _acquire(self.shadow, self.warp)
+            return self.f.const(I1, 0)
+
+        is_flag = (cell.writer & ATOMIC_FLAG).ne(0) & (cell.written >= self.block_start)
+        return self.f.choose(is_flag, read_flag, lambda: self._read_data(cell, thread, index))
+
+    def _read_data(self, cell: Record, thread: Value, index: Value) -> Value:
         f, written = self.f, cell.written
         wrote_it_too = (cell.writing_warps >> self.warp & 1).ne(0) & (cell.writer & ATOMIC_FLAG).eq(0)
         with f.if_(written >= self.known_to_all, likely=False):
