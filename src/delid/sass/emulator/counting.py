@@ -1,17 +1,23 @@
 """Counting, for each instruction, how often it ran and what it asked of memory."""
 
 from ctypes import Structure, c_uint64
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from delid.jit import I32, I64, VOID, Record, Value, outlined
+from delid.jit import I8, I32, I64, VOID, Record, Value, outlined
 from delid.sass.emulator.access import Kind, Request
-from delid.sass.emulator.state import LANES, first_lane, records
+from delid.sass.emulator.memory import zeros
+from delid.sass.emulator.state import LANES, WINDOW_BITS, first_lane, lanes_of, records
 from delid.sass.ir.primitives import Space
 
 SECTOR_BYTES = 32
 _BANKS = 32
+_FLAGS = 1 << 28
+_PAGE = 4096
+_WINDOW_SPACING = 40503 * _PAGE
+"""The golden section of the flags, which keeps any number of buffers well apart."""
 
 COUNTERS = (
     "warp_instructions",
@@ -39,6 +45,38 @@ def new_table(sites: int) -> NDArray[np.uint64]:
     return np.zeros((sites, len(COUNTERS)), np.uint64)
 
 
+class Traffic(NamedTuple):
+    read: int
+    written: int
+
+
+class Footprint:
+    """The distinct sectors of global memory that a launch touches: what no cache can save it from moving.
+
+    There is a flag for each sector read, one for each written, and one for each page of those flags. Buffers of
+    several gigabytes share flags, so the count can be too low but never too high.
+    """
+
+    def __init__(self, wanted: bool) -> None:
+        self._flags = zeros(2 * (_FLAGS + _FLAGS // _PAGE) * wanted)
+        self.address = self._flags.ctypes.data
+
+    def traffic(self) -> Traffic:
+        """In bytes."""
+        if not self._flags.size:
+            return Traffic(0, 0)
+        sectors, pages = self._flags[: 2 * _FLAGS].reshape(2, -1, _PAGE), self._flags[2 * _FLAGS :].reshape(2, -1)
+        read, written = (int(np.count_nonzero(sectors[side][pages[side] != 0])) for side in range(2))
+        return Traffic(read * SECTOR_BYTES, written * SECTOR_BYTES)
+
+
+def _mark(flags: Value, address: Value, written: bool) -> None:
+    f = flags.function
+    index = (address // SECTOR_BYTES + (address >> WINDOW_BITS) * _WINDOW_SPACING) % _FLAGS + written * _FLAGS
+    f.store(f.const(I8, 1), flags + index)
+    f.store(f.const(I8, 1), flags + (index // _PAGE + 2 * _FLAGS))
+
+
 def count_instruction(block: Record, site: int, group: Value, enabled: Value) -> None:
     counts = Record.item(Counts, block.counts, site)
     counts.warp_instructions += 1
@@ -53,7 +91,8 @@ def count_access(kind: Kind, request: Request, is_atomic: bool = False) -> None:
 def _count_access(kind: Kind, is_atomic: bool, *arguments: Value) -> None:
     request = Request(*arguments)
     f = request.state.function
-    counts = Record.item(Counts, records(request.state)[1].counts, request.site)
+    _, block = records(request.state)
+    counts = Record.item(Counts, block.counts, request.site)
     in_global, in_shared = request.in_global(kind), request.in_shared(kind)
     direction = "atomic" if is_atomic else "store" if kind.writes else "load"
 
@@ -65,7 +104,10 @@ def _count_access(kind: Kind, is_atomic: bool, *arguments: Value) -> None:
         with f.if_(in_global.ne(0)):
             counts.global_requests += 1
             add("global_bytes", _distinct(addresses, in_global).popcount() * kind.size)
-            add(f"global_{direction}_sectors", _distinct(addresses // SECTOR_BYTES, in_global).popcount())
+            one_per_sector = _distinct(addresses // SECTOR_BYTES, in_global)
+            add(f"global_{direction}_sectors", one_per_sector.popcount())
+            with f.each_bit(one_per_sector) as lane:
+                _mark(block.footprint, addresses.lane(lane), kind.writes)
     if kind.space in (Space.SHARED, Space.GENERIC):
         with f.if_(in_shared.ne(0)):
             wavefronts, fewest = _wavefronts(kind, request.low + request.offset, in_shared)
@@ -91,16 +133,28 @@ def _distinct(values: Value, mask: Value) -> Value:
 
 
 def _wavefronts(kind: Kind, offsets: Value, mask: Value) -> tuple[Value, Value]:
-    """A wavefront serves one word from each bank. A wide access is served by half or a quarter of a warp at a time."""
+    """A wavefront serves one word from each bank. A wide access is served by half or a quarter of a warp at a time,
+    or by twice as many lanes if it is a load and they read in pairs.
+    """
     f, size = offsets.function, max(kind.size, 4)
-    items, lanes_at_once = offsets // size, _BANKS * 4 // size
-    banks = items % lanes_at_once
+    items, per_wavefront = offsets // size, _BANKS * 4 // size
+    banks, lanes_at_once = items % per_wavefront, f.const(I32, per_wavefront)
+    if size > 4 and not kind.writes:
+        lanes_at_once = (_pairs_agree(items, mask, 1) | _pairs_agree(items, mask, 2)).select(
+            2 * per_wavefront, per_wavefront
+        )
     total, phases = f.variable(f.const(I32, 0)), f.variable(f.const(I32, 0))
     with f.range(f.const(I32, 0), LANES, lanes_at_once) as first:
-        readers = _distinct(items, mask & ((1 << lanes_at_once) - 1) << first)
+        readers = _distinct(items, mask & -1 >> LANES - lanes_at_once << first)
         busiest = f.variable(f.const(I32, 0))
         with f.each_bit(readers) as lane:
             busiest.set(busiest.get().maximum((banks.eq(banks.lane(lane)).bitmask() & readers).popcount()))
         total.set(total.get() + busiest.get())
         phases.set(phases.get() + readers.ne(0).zext(I32))
     return total.get(), phases.get()
+
+
+def _pairs_agree(items: Value, mask: Value, distance: int) -> Value:
+    partners = [lane ^ distance for lane in range(LANES)]
+    both_active = mask & lanes_of(mask).shuffle(partners).bitmask()
+    return (items.ne(items.shuffle(partners)).bitmask() & both_active).eq(0)

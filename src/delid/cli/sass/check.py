@@ -1,0 +1,101 @@
+"""`delid check` on kernels."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from delid.cli.options import AsJson, File, InputFile, Output
+from delid.cli.output import emit, progress_bar
+from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, OnlyBlock, Shared, Timeout, indices
+from delid.cli.sass.options import Arch, CompilerOptions, Defines, FastMath, Includes, KernelName, load_module
+from delid.core.files import write_atomically
+from delid.core.findings import Finding, any_serious
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from delid.sass import Kernel
+
+_Select = Annotated[
+    list[str] | None, typer.Option("--select", metavar="CODE[,CODE]", help="SASS: report only these findings.")
+]
+_Ignore = Annotated[
+    list[str] | None, typer.Option("--ignore", metavar="CODE[,CODE]", help="SASS: leave out these findings.")
+]
+_Sarif = Annotated[
+    Path | None, typer.Option("--sarif", metavar="FILE.sarif", help="SASS: also write the findings as SARIF.")
+]
+
+
+def command(
+    file: File,
+    kernel: KernelName = None,
+    select: _Select = None,
+    ignore: _Ignore = None,
+    sarif: _Sarif = None,
+    grid: Grid = None,
+    block: Block = None,
+    shared: Shared = None,
+    arguments: Arguments = None,
+    input_file: InputFile = None,
+    only_block: OnlyBlock = None,
+    timeout: Timeout = None,
+    arch: Arch = None,
+    fast_math: FastMath = False,
+    includes: Includes = None,
+    defines: Defines = None,
+    compiler_options: CompilerOptions = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.report import sass_check
+    from delid.report.sarif import to_sarif
+    from delid.sass.checking import CODES, Selection, check
+
+    if output and output.suffix.lower() == ".sarif" and not sarif:
+        sarif, output = output, None
+    selection = Selection.of(select or (), ignore or ())
+    module = load_module(file, arch, fast_math, includes, defines, compiler_options)
+    options = LaunchOptions(grid, block, shared, arguments, input_file, only_block, timeout)
+    runs = replace(options, block=None).is_given
+    kernels = (module.kernel(kernel),) if runs else module.find(kernel)
+    sizes, found_running = _sanitize(kernels[0], options) if runs else (indices("--block", block), ())
+    with progress_bar() as progress, _workers(len(kernels)) as executor:
+        static = check(
+            kernels, block=sizes, select=select or (), ignore=ignore or (), executor=executor, progress=progress
+        )
+    findings = [*(finding for finding in found_running if finding.code in selection), *static]
+    if sarif:
+        write_atomically(sarif, to_sarif(findings, CODES, file))
+    shown = len(kernels), runs, findings
+    emit(
+        "sass-check",
+        lambda: sass_check.document(file.name, *shown),
+        lambda: sass_check.data(*shown),
+        as_json=as_json,
+        output=output,
+    )
+    return int(any_serious(findings))
+
+
+def _sanitize(kernel: "Kernel", options: LaunchOptions) -> tuple[tuple[int, ...], tuple[Finding, ...]]:
+    """The launch's block, and what the run finds."""
+    from delid.sass.emulator.observers import Observers
+
+    launch = options.for_kernel(kernel.code)
+    return launch.block, launch.run(Observers(sanitize=True)).findings
+
+
+def _workers(kernels: int) -> AbstractContextManager["Executor | None"]:
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    from delid.jit import thread_count
+    from delid.sass.checking.scan import BATCH
+
+    count = min(thread_count(), -(-kernels // BATCH))
+    # The progress bar has a thread, which forking would not be safe with.
+    return ProcessPoolExecutor(count, get_context("spawn")) if count > 1 else nullcontext()

@@ -1,0 +1,70 @@
+"""`delid perf` on kernels."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from delid.cli.options import AsJson, File, InputFile, Output
+from delid.cli.output import emit
+from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, Shared, Timeout, indices
+from delid.cli.sass.options import (
+    Arch,
+    CompilerOptions,
+    Defines,
+    FastMath,
+    Includes,
+    KernelName,
+    chosen_kernels,
+    load_module,
+)
+from delid.core.errors import InputError
+
+_GpuName = Annotated[
+    str | None,
+    typer.Option("--gpu", metavar="NAME", help="SASS: T4, A100, RTX4090, H100 or H200. The default suits the code."),
+]
+_COMPILED_HERE = (".cu", ".cuh", ".ptx")
+
+
+def command(
+    file: File,
+    kernel: KernelName = None,
+    gpu: _GpuName = None,
+    grid: Grid = None,
+    block: Block = None,
+    shared: Shared = None,
+    arguments: Arguments = None,
+    input_file: InputFile = None,
+    timeout: Timeout = None,
+    arch: Arch = None,
+    fast_math: FastMath = False,
+    includes: Includes = None,
+    defines: Defines = None,
+    compiler_options: CompilerOptions = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> int:
+    from delid.report import sass_perf
+    from delid.sass.emulator.observers import Observers
+    from delid.sass.perf.gpus import model_for, model_named
+    from delid.sass.perf.outlook import outlook
+    from delid.sass.perf.profile import profile
+
+    if shared is not None and shared < 0:
+        raise InputError(f"--shared cannot be {shared} bytes")
+    named = model_named(gpu) if gpu else None
+    if named and not arch and file.suffix.lower() in _COMPILED_HERE:
+        arch = named.arch
+    module = load_module(file, arch, fast_math, includes, defines, compiler_options)
+    options = LaunchOptions(grid, block, shared, arguments, input_file, None, timeout)
+    if replace(options, block=None, shared=None).is_given:
+        code = module.kernel(kernel).code
+        result = profile(options.for_kernel(code).run(Observers(count=True)), named or model_for(code.sm))
+        shown = lambda: sass_perf.document(result, all_rows=output is not None), lambda: sass_perf.data(result)
+    else:
+        codes = [each.code for each in chosen_kernels(module, kernel)]
+        found = [outlook(code, named or model_for(code.sm), indices("--block", block), shared or 0) for code in codes]
+        shown = lambda: sass_perf.outlook_document(file.name, found), lambda: sass_perf.outlook_data(found)
+    emit("sass-perf", *shown, as_json=as_json, output=output)
+    return 0

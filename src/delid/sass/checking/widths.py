@@ -1,0 +1,141 @@
+"""Neighbouring accesses to global memory that could be one wide access.
+
+They must run together, and every index in their address must be a multiple of the wide size, so that only the
+alignment of the buffer itself is left for the programmer to promise.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+from delid.core.findings import Severity
+from delid.sass.analysis.bits import possible_ones, trailing_zeros
+from delid.sass.analysis.leaves import parameter_at
+from delid.sass.analysis.linear import linear_form
+from delid.sass.analysis.values import Form, Value, signed
+from delid.sass.checking.subject import Subject, Weighed, reach
+from delid.sass.instruction import Address
+from delid.sass.ir.primitives import Op, Space
+
+_WIDEST = 16
+_OPCODES = ("LDG", "STG", "LD", "ST")
+_SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256": 32}
+_VECTOR_TYPES = {16: "`float4` or `uint4`", 8: "`float2` or `uint2`", 4: "`half2` or `uchar4`", 2: "`uchar2`"}
+_LANE_NUMBERS = ("threadIdx", "SR_LANEID")
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Accesses that together fill `width` aligned bytes."""
+
+    accesses: tuple[Value, ...]
+    width: int
+
+
+def scalar_accesses(subject: Subject) -> Iterator[Weighed]:
+    if not _has_neighbours(subject):
+        return
+    alike: dict[tuple[Op | Form, str, int, int], list[_Run]] = defaultdict(list)
+    for by_offset in _groups(subject):
+        for run in _runs(subject, by_offset):
+            first = run.accesses[0]
+            alike[first.op, _buffer_name(subject, first.args[0]), len(run.accesses), run.width].append(run)
+    for (op, buffer, count, width), runs in alike.items():
+        kind, size = "load" if op is Op.LOAD else "store", width // count
+        yield subject.found(
+            "scalar-access",
+            [access.site or 0 for run in runs for access in run.accesses],
+            f"{count} neighbouring {8 * size}-bit {kind}s {'from' if op is Op.LOAD else 'to'} {buffer}"
+            f" could be one {8 * width}-bit {kind}",
+            f"{count * len(runs)} instructions where {len(runs)} would do",
+            f"if the buffer is aligned to {width} bytes, copy a whole {_VECTOR_TYPES[width]}, or a struct with"
+            f" `alignas({width})`, by value, and work on the copy",
+            # Two accesses to one sector cost little more than one.
+            Severity.WARNING if count > 2 else Severity.NOTE,
+        )
+
+
+def _has_neighbours(subject: Subject) -> bool:
+    """A quick look at the text: the compiler gives neighbours the same registers and different offsets."""
+    offsets = defaultdict(set)
+    for each in subject.code.instructions:
+        if each.opcode in _OPCODES:
+            size = next((_SIZES[name] for name in each.modifiers if name in _SIZES), 4)
+            for operand in each.operands:
+                if isinstance(operand, Address) and size < _WIDEST:
+                    offsets[each.opcode, each.guard, operand.terms, size].add(operand.offset)
+    return any(high - low == key[-1] for key, seen in offsets.items() for low, high in pairwise(sorted(seen)))
+
+
+def _groups(subject: Subject) -> list[dict[int, Value]]:
+    """Accesses of one kind that differ only in a constant offset, and that no branch or synchronisation parts."""
+    analysis = subject.analysis
+    groups: dict[Hashable, dict[int, Value]] = defaultdict(dict)
+    stretch = 0
+    for site, step in analysis.steps.items():
+        for effect in step.effects:
+            is_access = effect.op in (Op.LOAD, Op.STORE)
+            stretch += effect.op in (Op.BARRIER, Op.FENCE, Op.ATOMIC, Op.WARP_SYNC, Form.CALL, Form.UNKNOWN)
+            if is_access and effect.attr.space in (Space.GLOBAL, Space.GENERIC) and not effect.attr.strong:
+                form = linear_form(analysis.graph, effect.args[0])
+                together = (analysis.flow.block_of[site].address, stretch, step.guard)
+                key = (*together, effect.op, effect.attr.size, frozenset(form.terms.items()))
+                groups[key].setdefault(signed(form.constant, 64), effect)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _runs(subject: Subject, by_offset: Mapping[int, Value]) -> Iterator[_Run]:
+    sample = next(iter(by_offset.values()))
+    address, size = sample.args[0], sample.attr.size
+    if not subject.is_users(sample.site or 0) or not _differs_by_lane(subject, address):
+        return
+    left, width = dict(by_offset), _Alignment(subject).of(address, with_constant=False)
+    while width > size:
+        for start in sorted(offset for offset in left if offset % width == 0):
+            if all(offset in left for offset in range(start, start + width, size)):
+                yield _Run(tuple(left.pop(offset) for offset in range(start, start + width, size)), width)
+        width //= 2
+
+
+def _differs_by_lane(subject: Subject, address: Value) -> bool:
+    """An address that the whole warp shares is one cheap broadcast, however narrow."""
+    inputs = reach([address], subject.analysis.inputs_of)
+    return any(each.op in (Form.BUILTIN, Op.SPECIAL) and each.attr.startswith(_LANE_NUMBERS) for each in inputs)
+
+
+class _Alignment:
+    """The largest power of two, up to 16, that divides a value if every buffer starts at a multiple of 16."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._graph = subject, subject.analysis.graph
+        self._visited: dict[Value, int] = {}
+
+    def of(self, value: Value, with_constant: bool = True) -> int:
+        form = linear_form(self._graph, value)
+        base = self._subject.addresses.base_of(value) if value.type.bits == 64 else None
+        multiples = [factor * self._of_term(term, term is base) for term, factor in form.terms.items()]
+        multiples += [form.constant] * with_constant
+        return min([_WIDEST, *(1 << trailing_zeros(multiple) for multiple in multiples)])
+
+    def _of_term(self, term: Value, is_pointer: bool) -> int:
+        if term.op in (Op.SEXT, Op.ZEXT):
+            return self.of(term.args[0])
+        if term.op is Form.PHI and len(self._visited) < 100:
+            # By induction: a loop's own value is as aligned as its start and its steps.
+            if term not in self._visited:
+                self._visited[term] = _WIDEST
+                self._visited[term] = min(map(self.of, self._subject.analysis.inputs_of(term)))
+            return self._visited[term]
+        if is_pointer and term.op in (Form.PARAMETER, Op.SYMBOL):
+            return _WIDEST
+        return 1 << trailing_zeros(possible_ones(self._graph, term))
+
+
+def _buffer_name(subject: Subject, address: Value) -> str:
+    base = subject.addresses.base_of(address)
+    for root in subject.addresses.roots(base)[:1] if base else ():
+        if root.op is Form.PARAMETER and (parameter := parameter_at(subject.code, root.attr)):
+            position = subject.code.parameters.index(parameter) + 1
+            return f"`{parameter.name}`" if parameter.name else f"parameter {position}"
+    return "global memory"

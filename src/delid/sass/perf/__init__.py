@@ -1,0 +1,1 @@
+"""What bounds a kernel's speed on a named GPU."""

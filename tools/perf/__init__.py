@@ -1,0 +1,1 @@
+"""Compare the counts and bounds of `delid perf` with a real GPU."""
