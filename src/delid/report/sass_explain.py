@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import PurePath
 from typing import Any, TypeVar
 
 from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Paragraph, Table
 from delid.report.sass_summary import counted, facts, place_text, summary, where
 from delid.sass.explain.control_bits import ControlBits
+from delid.sass.explain.overview import short_name
 from delid.sass.explain.result import ExplainedInstruction, Explanation, Idiom, Role
 
 T = TypeVar("T")
@@ -38,13 +40,13 @@ def document(name: str, explanations: Sequence[Explanation], options: Options) -
     if len(explanations) == 1:
         return Document(title(explanations[0]), kernel_blocks(explanations[0], options))
     blocks: list[Block] = []
-    for each in explanations:
+    for each in sorted(explanations, key=lambda each: each.source[-1].first_line if each.source else 0):
         blocks += [Heading(title(each)), *kernel_blocks(each, options, level=3)]
     return Document(f"{name}: {len(explanations)} kernels", blocks)
 
 
 def title(explanation: Explanation) -> str:
-    return f"{explanation.code.name} on {explanation.code.arch}"
+    return f"{short_name(explanation.code.name)} on {explanation.code.arch}"
 
 
 def data(explanations: Iterable[Explanation]) -> dict[str, Any]:
@@ -93,7 +95,8 @@ class _Report:
     def blocks(self) -> Iterator[Block]:
         yield Paragraph(f"`{self._of.signature}`")
         yield Paragraph(facts(self._of))
-        yield from (Paragraph(note, "warning") for note in self._of.notes)
+        if self._of.notes:
+            yield Bullets(self._of.notes)
         if len(self._own) > LONG_KERNEL:
             yield Heading("Summary", self._level)
             yield from summary(self._of, None if self._options.full else _MOST_ROWS // 2)
@@ -185,7 +188,8 @@ class _Report:
         shown = {each.address for each in self._shown}
         rows = []
         for register, holdings in self._of.register_flow.items():
-            values = [_meaning(each.value, each.is_prose) for each in holdings if each.address in shown]
+            held = (_meaning(each.value, each.is_prose) for each in holdings if each.address in shown)
+            values = [value for value, _ in groupby(held)]
             if not self._options.full and len(values) > _MOST_HOLDINGS + 1:
                 values[_MOST_HOLDINGS:] = [f"{len(values) - _MOST_HOLDINGS} more"]
             if values:

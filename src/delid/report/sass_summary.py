@@ -1,15 +1,19 @@
 """The summary that a long kernel's explanation opens with."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from delid.report.document import Block, Bullets, Column, Paragraph, Table
+from delid.sass.analysis.addresses import first_shared_byte
+from delid.sass.explain.overview import short_name
 from delid.sass.explain.result import Explanation, Role
 from delid.sass.instruction import INSTRUCTION_BYTES, SourceLine
 
 _MOST_OPCODES = 8
 _MOST_RESULTS = 3
+_LONGEST_RESULT = 120
 _MOST_SPANS = 3
 
 
@@ -41,10 +45,11 @@ def place_text(explanation: Explanation, place: SourceLine | None) -> str:
 def facts(explanation: Explanation) -> str:
     code = explanation.code
     running = sum(each.role is not Role.PADDING for each in explanation.instructions)
+    shared = (code.shared_bytes or 0) - first_shared_byte(code)
     parts = [
         counted(running, "instruction"),
         code.registers and counted(code.registers, "register"),
-        code.shared_bytes and f"{code.shared_bytes:,} bytes of shared memory",
+        shared > 0 and f"{shared:,} bytes of static shared memory",
         code.stack_bytes and f"{code.stack_bytes:,} bytes of stack",
         explanation.loops and counted(len(explanation.loops), "loop"),
     ]
@@ -92,17 +97,19 @@ def _points(explanation: Explanation) -> Iterator[str]:
         if each.role is not Role.PADDING
         and not any(routine.first <= each.address <= routine.last for routine in routines)
     ]
-    if results := explanation.computes:
-        more = f", and {len(results) - _MOST_RESULTS} more" * (len(results) > _MOST_RESULTS)
-        yield f"Results: {'; '.join(f'`{each}`' for each in results[:_MOST_RESULTS])}{more}."
+    for result in explanation.computes[:_MOST_RESULTS]:
+        yield f"Stores `{textwrap.shorten(result, _LONGEST_RESULT, placeholder=' …')}`"
+    if len(explanation.computes) > _MOST_RESULTS:
+        yield f"… and makes {counted(len(explanation.computes) - _MOST_RESULTS, 'more store')} to global memory."
     roles = Counter(each.role for each in own)
     yield f"By role: {', '.join(f'{role} {count}' for role, count in roles.most_common())}."
     opcodes = Counter(each.opcode.partition(".")[0] for each in own)
     yield f"Most used: {', '.join(f'{name} {count}' for name, count in opcodes.most_common(_MOST_OPCODES))}."
     if idioms := Counter(each.title for each in explanation.idioms):
         yield f"Idioms: {', '.join(name + f' ×{count}' * (count > 1) for name, count in idioms.items())}."
-    if callees := [each for each in explanation.functions if each.kind in ("device", "routine")]:
-        yield f"Calls: {', '.join(f'`{each.name.rpartition(chr(36))[2]}` at {each.first:#06x}' for each in callees[:_MOST_OPCODES])}."
+    callees = [each for each in explanation.functions if each.kind in ("device", "routine")][:_MOST_OPCODES]
+    if calls := [f"`{short_name(each.name.rpartition('$')[2])}` at {each.first:#06x}" for each in callees]:
+        yield f"Calls: {', '.join(calls)}."
 
 
 def _widths(counts: Mapping[int, int]) -> str:

@@ -1,18 +1,20 @@
 """Where a memory access goes: which pointer or array, and how far into it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from delid.sass.analysis.c_types import CType, declared_type
+from delid.sass.analysis.counters import as_sum, derived_phis
 from delid.sass.analysis.leaves import parameter_at
 from delid.sass.analysis.linear import Linear, linear_form, sum_form
-from delid.sass.analysis.source.arrays import declared_arrays
+from delid.sass.analysis.source.arrays import Declared, declared_arrays
 from delid.sass.analysis.source.text import SourceText
 from delid.sass.analysis.ssa import Analysis
 from delid.sass.analysis.values import Form, Value, signed
-from delid.sass.code import Variable
+from delid.sass.code import KernelCode, Variable
 from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.names import demangled
 
@@ -31,8 +33,11 @@ class Array:
     offset: int
     size: int | None
     bank: int = 0
-    element: CType | None = None
-    """Where the source declares it."""
+    declared: Declared | None = None
+
+    @property
+    def element(self) -> CType | None:
+        return self.declared.element if self.declared else None
 
 
 class Place(NamedTuple):
@@ -41,6 +46,10 @@ class Place(NamedTuple):
     terms: Mapping[Value, int]
     """The distance in bytes is the sum of each value times its signed factor, and the offset."""
     offset: int
+
+
+def first_shared_byte(code: KernelCode) -> int:
+    return _RESERVED_SHARED_BYTES if code.sm >= 90 else 0
 
 
 def identifier(symbol: str) -> str:
@@ -59,24 +68,77 @@ def accesses_of(value: Value) -> list[tuple[Value, Access]]:
 
 
 class Addresses:
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, for_reading: bool) -> None:
+        self.derived = derived_phis(analysis) if for_reading else {}
+        self._places: dict[tuple[Value, Access], Place] = {}
         self._analysis, self._g, self._code = analysis, analysis.graph, analysis.code
         self._pointerness = self._rate_pointers()
         self.frame_bytes = max([self._code.stack_bytes or 0, *self._stack_depths()])
         """The kernel's stack, which the array `local` stands for."""
         self.source = SourceText(self._code)
-        self._shared_start = _RESERVED_SHARED_BYTES if self._code.sm >= 90 else 0
-        self._shared = {
+        self._shared_start = first_shared_byte(self._code)
+        self._shared: Mapping[Variable, Declared | None] = {
             each: None for each in self._code.shared_variables if each.offset >= self._shared_start
         } or self._from_source()
 
     def place(self, address: Value, access: Access) -> Place:
+        if (address, access) not in self._places:
+            self._places[address, access] = self._in_counters(self._place(address, access), access)
+        return self._places[address, access]
+
+    def _in_counters(self, place: Place, access: Access) -> Place:
+        """With what advances along with a loop's counter put in terms of the counter."""
+        base, total = place.base, Counter[Value | None]({None: place.offset, **place.terms})
+        is_changed = isinstance(base, Value) and base in self.derived
+        if isinstance(base, Value) and is_changed:
+            start, distance = self.derived[base]
+            base, terms, offset = self.place(start, access)
+            total.update({None: offset, **terms})
+            total.update(distance)
+        for term, factor in list(total.items()) if self.derived else ():
+            if term is not None and (parts := self.in_counters(term)) is not None:
+                del total[term]
+                total.update({part: factor * count for part, count in parts.items()})
+                is_changed = True
+        if not is_changed or base is None:
+            return place
+        total = self._cancelled(total)
+        return Place(base, {term: factor for term, factor in total.items() if term and factor}, total[None])
+
+    def in_counters(self, index: Value) -> Counter[Value | None] | None:
+        """An integer as a sum over loop counters, if it holds a phi that follows one."""
+        parts = as_sum(self._analysis, index) if index.type.bits >= 32 else {}
+        if not any(part in self.derived for part in parts):
+            return None
+        total: Counter[Value | None] = Counter()
+        for part, factor in parts.items():
+            inner: Counter[Value | None] = Counter([part])
+            if part is not None and part in self.derived:
+                start, distance = self.derived[part]
+                inner = self.in_counters(start) or Counter(
+                    {None: signed(start.attr, 32)} if start.op is Op.CONST else [start]
+                )
+                inner.update(distance)
+            total.update({term: factor * count for term, count in inner.items()})
+        return self._cancelled(total)
+
+    def _cancelled(self, total: Counter[Value | None]) -> Counter[Value | None]:
+        """Terms are taken apart if something in them is subtracted again."""
+        if all(factor >= 0 for term, factor in total.items() if term):
+            return total
+        flat: Counter[Value | None] = Counter()
+        for term, factor in total.items():
+            parts = as_sum(self._analysis, term) if term else {None: 1}
+            flat.update({part: factor * count for part, count in parts.items()})
+        return flat
+
+    def _place(self, address: Value, access: Access) -> Place:
         form = sum_form(self._g, address, access.size)
         terms = {term: signed(factor, address.type.bits) for term, factor in form.terms.items()}
         offset = signed(form.constant, address.type.bits)
         if address.type is Ty.B64:
             base = self.base_of(address)
-            if terms.pop(base, None) != 1:  # type: ignore[arg-type]
+            if base is None or terms.pop(base, None) != 1:
                 return Place(None, {address: 1}, 0)
             return Place(base, terms, offset)
         for term in [each for each in terms if each.op is Form.BUILTIN and each.attr == "stack_pointer"]:
@@ -161,7 +223,7 @@ class Addresses:
             return declared if declared and declared.offset >= beyond else Array("dynamic", access.space, beyond, None)
         return _variable_at(self._shared, offset, access) or Array("shared", access.space, start, size)
 
-    def _from_source(self) -> Mapping[Variable, CType | None]:
+    def _from_source(self) -> Mapping[Variable, Declared | None]:
         """The layout that the declarations suggest, unless a line that names one array is seen to touch another."""
         if not self.source.used:
             return {}
@@ -176,7 +238,7 @@ class Addresses:
         return arrays
 
 
-def _variable_at(variables: Mapping[Variable, CType | None], offset: int, access: Access) -> Array | None:
+def _variable_at(variables: Mapping[Variable, Declared | None], offset: int, access: Access) -> Array | None:
     ordered = sorted(variables, key=lambda each: each.offset)
     found = ([each for each in ordered if each.offset <= offset] or ordered[:1])[-1:]
     return next(

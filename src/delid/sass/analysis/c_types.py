@@ -56,7 +56,9 @@ _VECTOR_STEMS = {INT: "int", UNSIGNED: "uint", FLOAT: "float", HALF: "__half", B
 
 
 def vector(element: CType, size: int) -> CType:
-    """Of `size` bytes. Wider than 4, it is made of 32-bit words."""
+    """Of `size` bytes. Wider than 4, it is made of 32-bit words or of two doubles."""
+    if element == DOUBLE and size == 16:
+        return CType("double2", size, "vector", element)
     if element not in _VECTOR_STEMS or (size > 4 and element.size != 4):
         element = UNSIGNED
     return CType(f"{_VECTOR_STEMS[element]}{size // element.size}", size, "vector", element)

@@ -1,5 +1,6 @@
 """C types for values, arrays and parameters, from the declarations where there are any and else from their use."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -61,8 +62,9 @@ class _Classes:
 
 
 class Types:
-    def __init__(self, analysis: Analysis) -> None:
-        self.analysis, self.addresses = analysis, Addresses(analysis)
+    def __init__(self, analysis: Analysis, for_reading: bool = False) -> None:
+        self.analysis, self.addresses = analysis, Addresses(analysis, for_reading)
+        self._for_reading = for_reading
         self._values = sorted({*analysis.users, *analysis.effects()}, key=lambda each: each.number)
         self._unsigned = unsigned_values(analysis, self._values)
         self._classes, self._regions = _Classes(), _Classes()
@@ -71,13 +73,15 @@ class Types:
         self._known: dict[Value, CType] = {}
         accesses = [(each, *access) for each in self._values for access in accesses_of(each)]
         bases = [self.place(address, access).base for _, address, access in accesses]
-        self._pointers = self._join_regions([base for base in bases if isinstance(base, Value)])
+        advancing = (self.addresses.base_of(address) for _, address, _ in accesses if address.type is Ty.B64)
+        self._pointers = self._join_regions([base for base in (*bases, *advancing) if isinstance(base, Value)])
         self.arrays = tuple(dict.fromkeys(base for base in bases if isinstance(base, Array)))
         for array in self.arrays:
             if array.element is not None:
                 self._regions.votes(self._region(array))[array.element] += 1
-        for (value, _, access), base in zip(accesses, bases, strict=True):
+        for (value, address, access), base in zip(accesses, bases, strict=True):
             if base is not None:
+                self._note_stride(self._region(base), address, access)
                 self._note_access(value, self._region(base), access)
         for value in self._values:
             self._note_use(value)
@@ -133,6 +137,14 @@ class Types:
     def _slot(self, region: Slot, size: int) -> Slot:
         return region[0] if isinstance(region, tuple) else region, size
 
+    def _note_stride(self, region: Slot, address: Value, access: Access) -> None:
+        """A vector access whose index is scaled by less than its size tells the size of the real elements."""
+        if access.size >= 8 and address.type is Ty.B64:
+            terms = self.place(address, access).terms
+            scale = math.gcd(access.size, *(factor for term, factor in terms.items() if term.op in (Op.SEXT, Op.ZEXT)))
+            if 2 <= scale <= 4:
+                self._sizes.setdefault(region, Counter())[scale] += 1
+
     def _note_access(self, value: Value, region: Slot, access: Access) -> None:
         self._sizes.setdefault(region, Counter())[access.size] += 1
         if value.op in (Op.STORE, Op.ATOMIC):
@@ -140,7 +152,8 @@ class Types:
         slot = self._slot(region, access.size if access.size <= 8 else 4)
         if (declared := self._regions.winner(region)) is not None:
             part = declared.pointee if declared.kind == "vector" and declared.size > 8 else declared
-            if part is not None and part.size == (access.size if access.size <= 8 else 4):
+            is_double_pair = self._for_reading and part == c.DOUBLE and access.size == 16
+            if part is not None and (part.size == (access.size if access.size <= 8 else 4) or is_double_pair):
                 self._classes.votes(slot)[part] += len(self._values)
             elif access.size > declared.size and declared in (c.HALF, c.BFLOAT) and access.size != 8:
                 self._classes.votes(slot)[c.vector(declared, 4)] += len(self._values)
@@ -157,6 +170,10 @@ class Types:
             self._classes.votes(slot)[c.FLOATS[value.type]] += 2
         elif value.op in _COPIES:
             self._classes.join(slot, value)
+        elif (
+            self._for_reading and value.op is Op.HIGH and bare(value.args[0]).type is Ty.F64 and isinstance(slot, tuple)
+        ):
+            self._classes.votes(slot)[c.DOUBLE] += 4
         elif value.op is Form.PAIRWISE:
             self._classes.votes(slot)[self.of(value)] += 2
         elif value.op is Op.PACK and (part := bare(value.args[0]).type).is_float and part.bits >= 16:
@@ -171,6 +188,8 @@ class Types:
         elif value.op in (Op.ITEM, Op.SHUFFLE):
             if value.args[0].op is not Op.MATRIX:
                 self._link(value, value.args[0])
+            elif hasattr(value.args[0].attr, "product") and value.args[0].attr.product.c.name == "F32":
+                self._classes.votes(value)[c.FLOAT] += 2
         elif value.op is Form.PAIRWISE:
             for operand in (each for each in value.args if each.op in _COPIES):
                 self._classes.votes(operand)[self.of(value)] += 2
@@ -189,11 +208,16 @@ class Types:
                 self._classes.votes(bits.args[0])[c.vector(type, 2 * type.size)] += 2
         elif bits.op in _COPIES:
             self._classes.votes(bits)[type] += 2
+        elif self._for_reading and bits.op is Op.PACK and bits.args[0].op is Op.ITEM and type == c.DOUBLE:
+            self._classes.votes(bits.args[0])[type] += 4
 
     def _stored_type(self, region: Slot, size: int) -> CType:
         seen = self._classes.winner(self._slot(region, size if size <= 8 else 4))
         if size > 8:
             return c.vector(seen or c.UNSIGNED, size)
+        words = self._classes.winner(self._slot(region, 4))
+        if seen is None and words and words.pointee and words.pointee.size == size:
+            return words.pointee
         return seen if seen and seen.size == size else c.integer(size, signed=size >= 4)
 
     def _integer(self, value: Value) -> CType:
@@ -217,6 +241,8 @@ class Types:
 
     def _copied_type(self, value: Value) -> CType | None:
         size = value.type.bits // 8
+        if value.op is Op.PACK and value.args[0].op is Op.ITEM and self._classes.winner(value.args[0]) == c.DOUBLE:
+            return c.DOUBLE
         if value.op is Op.PACK and (part := self.of(value.args[0])) in (c.HALF, c.BFLOAT, c.FLOAT):
             return c.vector(part, size) if self.of(value.args[1]) == part else None
         if value.op in (Op.TRUNC, Op.HIGH) and value.args[0].op in (*_COPIES, Form.PAIRWISE):
@@ -244,6 +270,8 @@ class Types:
     def _names_for(self, value: Value | None, type: CType) -> Iterator[str]:
         if value is None:
             names, stem = ["args"], "args"
+        elif value not in self.analysis.users:
+            names, stem = ["unused"], "unused"
         elif type.kind == "pointer":
             names, stem = (["y", "z"], "out") if self.is_written(value) else (["x", "w"], "in")
         else:
@@ -252,5 +280,6 @@ class Types:
         yield from (f"{stem}{number}" for number in count(len(names) + 1))
 
 
-def infer_types(analysis: Analysis) -> Types:
-    return Types(analysis)
+def infer_types(analysis: Analysis, for_reading: bool = False) -> Types:
+    """For reading, an advancing pointer is shown as an index, which need not compile to the same code."""
+    return Types(analysis, for_reading)

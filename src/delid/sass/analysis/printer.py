@@ -9,7 +9,7 @@ from delid.sass.analysis.bits import is_never_negative
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import Expression, atom, call, cast, float_literal, float_of, integer_literal
 from delid.sass.analysis.inference import Types
-from delid.sass.analysis.spelling import memory, spelled
+from delid.sass.analysis.spelling import indexing, memory, spelled
 from delid.sass.analysis.values import Value
 from delid.sass.ir.primitives import Op, Ty
 
@@ -50,7 +50,7 @@ class Printer:
 
     def lvalue(self, access: Value) -> str:
         """The memory that a load, a store or an atomic operation touches."""
-        return memory.element(self, *accesses_of(access)[0], memory.accessed_type(self, access)).text
+        return indexing.element(self, *accesses_of(access)[0], memory.accessed_type(self, access)).text
 
     def name_of(self, value: Value) -> str | None:
         return self.names.get(value)
@@ -86,7 +86,12 @@ class Printer:
         expression = self.operand(value, wanted)
         if expression.type == wanted or (value.op is Op.CONST and (expression.type == c.INT or not self.exact)):
             return expression
-        if self.exact and not signed and expression.type.size == wanted.size >= 4 and is_never_negative(self.graph, value):
+        if (
+            self.exact
+            and not signed
+            and expression.type.size == wanted.size >= 4
+            and is_never_negative(self.graph, value)
+        ):
             return expression
         if not self.exact and value.type.bits >= 32 and (signed or is_never_negative(self.graph, value)):
             return expression._replace(type=wanted)

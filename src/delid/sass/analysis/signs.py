@@ -51,9 +51,9 @@ def _is_unsigned(analysis: Analysis, value: Value, leaning: int) -> bool:
         return False
     if value.op is Op.FLOAT_TO_INT:
         return not value.attr[0]
-    if value.op in (Op.ADD, Op.MUL) and (constant := value.args[1].constant) is not None:
-        if abs(signed(constant, value.type.bits)) >= _LARGEST_PLAIN_CONSTANT:
-            return True
+    constant = value.args[1].constant if value.op in (Op.ADD, Op.MUL) else None
+    if abs(signed(constant or 0, value.type.bits)) >= _LARGEST_PLAIN_CONSTANT:
+        return True
     if value.type.bits >= 32 and is_never_negative(analysis.graph, value):
         return False
     if value.op in (Op.MIN, Op.MAX, Form.DIVIDE, Form.REMAINDER, Op.ASHR, Op.SEXT):

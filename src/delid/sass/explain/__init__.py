@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from delid.sass.code import KernelCode
 from delid.sass.explain import lowering, overview
+from delid.sass.explain.conditionals import conditionals_of
 from delid.sass.explain.idioms import idioms_of
 from delid.sass.explain.instructions import explained_instructions, groups_of, key_instructions
 from delid.sass.explain.meanings import meanings_of
@@ -40,8 +41,8 @@ def explain(code: KernelCode) -> Explanation:
         tuple(lifetimes(study)),
         skeleton(study, roles, study.flow.functions[0]) if study.flow.functions else "",
         idioms,
-        tuple(lowering.lowering_of(study, roles, groups, idioms)),
-        tuple(lowering.conditionals_of(study, idioms)),
+        tuple(lowering.lowering_of(study, groups, idioms)),
+        tuple(conditionals_of(study, idioms)),
         tuple(lowering.intermediates_of(study, traffic)),
         traffic,
         tuple(overview.loops_of(study, roles)),

@@ -11,7 +11,7 @@ from delid.sass.explain.meanings import Meaning
 from delid.sass.explain.result import ExplainedInstruction, Gloss, Group, Role
 from delid.sass.explain.study import Study
 from delid.sass.instruction import Constant, Instruction
-from delid.sass.ir.primitives import Op
+from delid.sass.ir.primitives import Op, Space
 from delid.sass.isa import DEFINITIONS
 from delid.sass.isa.glossary import terms
 
@@ -22,6 +22,10 @@ _BY_RESULT: dict[Op | Form, str] = {
     Op.MAX: "Maximum of two integers.",
     Op.MIN: "Minimum of two integers.",
 }
+_SPACES = {space: f"{space} memory" for space in Space} | {Space.GENERIC: "a generic address"}
+_APPROXIMATED = {"RCP": "1/x", "RSQ": "1/√x", "SQRT": "√x", "EX2": "2^x", "LG2": "log2(x)", "TANH": "tanh(x)"}
+_USED_AS_MOVES = ("IMAD", "HFMA2", "IADD3", "PLOP3", "MOV", "UMOV")
+_SHORTER = dict.fromkeys(("LDC", "ULDC", "LDCU"), "Load from a constant bank.")
 _KEY_ROLES = (Role.COMPUTE, Role.LOAD, Role.STORE, Role.WARP, Role.ATOMIC, Role.BOUNDS_CHECK, Role.ADDRESS, Role.SYNC)
 
 
@@ -51,17 +55,22 @@ def explained_instructions(
 
 
 def _does(study: Study, instruction: Instruction) -> str:
-    subjects = study.subjects.get(instruction.address, ())
-    if (
-        subjects
-        and "MNMX" in instruction.opcode
-        and len(instruction.operands) == 4
-        and subjects[0].value.op in _BY_RESULT
-    ):
-        return _BY_RESULT[subjects[0].value.op]
-    if subjects and study.is_move(instruction.address) and instruction.opcode in ("IMAD", "HFMA2", "IADD3", "PLOP3"):
-        return "Set a constant." if subjects[0].value.op is Op.CONST else "Copy a value."
-    return DEFINITIONS[instruction.opcode].summary
+    """The opcode's summary, narrowed to this use where it covers several."""
+    address, summary = instruction.address, DEFINITIONS[instruction.opcode].summary
+    if address not in study.steps:
+        return summary
+    results, effects = [each.value for each in study.subjects[address]], study.steps[address].effects
+    if len(effects) == 1 and effects[0].op in (Op.LOAD, Op.STORE):
+        size, space = effects[0].attr.size, _SPACES[effects[0].attr.space]
+        verb, preposition = ("Load", "from") if effects[0].op is Op.LOAD else ("Store", "to")
+        return f"{verb} {size} byte{'s' * (size > 1)} {preposition} {space}."
+    if results and instruction.opcode.endswith("MNMX") and results[0].op in _BY_RESULT:
+        return _BY_RESULT[results[0].op]
+    if instruction.opcode == "MUFU" and instruction.modifiers[0] in _APPROXIMATED:
+        return f"Approximate {_APPROXIMATED[instruction.modifiers[0]]} from a table."
+    if study.is_move(address) and instruction.opcode in _USED_AS_MOVES:
+        return "Set a constant." if results[0].op is Op.CONST else "Copy a value."
+    return _SHORTER.get(instruction.opcode, summary)
 
 
 def _note(study: Study, address: int) -> str | None:
@@ -107,7 +116,7 @@ def key_instructions(study: Study, instructions: tuple[ExplainedInstruction, ...
 
 
 def groups_of(study: Study, roles: Mapping[int, Role], meanings: Mapping[int, Meaning]) -> Iterator[Group]:
-    """The scheduler interleaves unrelated work. A group follows the data, and stands where its last instruction does."""
+    """The scheduler interleaves unrelated work. A group follows the data, and stands at its last instruction."""
     for function in study.flow.functions:
         for block in sorted(function.blocks.values(), key=lambda each: each.address):
             addresses = [each.address for each in block.instructions]
@@ -133,7 +142,7 @@ def _partner(study: Study, roles: Mapping[int, Role], address: int, later: Mappi
         halves = [each for each in study.makers.get(subjects[0].value, ()) if each in later]
         if halves:
             return halves[0]
-    is_own_line = study.steps[address].effects or address in study.dependencies.phis_fed
+    is_own_line = study.steps[address].effects or address in study.dependencies.phis_fed or whole is not None
     if is_own_line or (not study.is_move(address) and any(each.value in study.printer.names for each in subjects)):
         return None
     users = [

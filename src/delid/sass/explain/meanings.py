@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from delid.sass.analysis.blocks import EXIT, OUTSIDE, RETURN, Function
+from delid.sass.analysis.blocks import EXIT, OUTSIDE, RETURN, Block, Function
 from delid.sass.analysis.expression import Binding
 from delid.sass.analysis.flow import transfer_of
 from delid.sass.analysis.values import Form, Value
@@ -16,11 +16,13 @@ from delid.sass.isa import DEFINITIONS
 
 _DRIVER_FIELDS = {
     "stack_pointer": "the stack pointer",
-    "global_descriptor": "the descriptor that global accesses go through",
+    "global_descriptor": "the descriptor for global memory",
     "shared_window": "the generic address of shared memory",
     "local_window": "the generic address of local memory",
     "dynamic_shared_bytes": "the size of dynamic shared memory",
 }
+_DIVERGENCE_TESTS = {"DIV": "warp_has_diverged()", "CONV": "warp_is_converged()"}
+_LONGEST_DEFINITION_HELD = 24
 
 
 class Meaning(NamedTuple):
@@ -51,34 +53,41 @@ def _in_function(study: Study, function: Function) -> Iterator[tuple[int, Meanin
 
 def _meaning(study: Study, address: int) -> Meaning:
     step, semantics = study.steps[address], study.flow.semantics[address]
+    if step.guard is study.analysis.graph.false:
+        return Meaning("nothing: its guard is never true", is_prose=True)
     if transfer_of(semantics) and address not in study.flow.calls:
         return _transfer(study, address)
-    guard = "" if step.guard is study.analysis.graph.true else study.printer.text(step.guard)
+    # The last correction of a quotient is guarded, but the quotient is there either way.
+    is_final = address in study.part_of and address in study.makers[study.part_of[address]]
+    guard = "" if step.guard is study.analysis.graph.true or is_final else study.printer.text(step.guard)
     meaning = _results(study, address) if step.writes else _action(study, address)
     if not guard:
         return meaning
-    return meaning._replace(text=f"if {guard}: {meaning.text}" if meaning.is_prose else f"if ({guard}) {meaning.text}")
+    return meaning._replace(
+        text=f"if `{guard}`: {meaning.text}" if meaning.is_prose else f"if ({guard}) {meaning.text}"
+    )
 
 
 def _transfer(study: Study, address: int) -> Meaning:
-    block, function = study.flow.block_of[address], study.flow.function_of[address]
-    condition, target = study.condition_at(address), block.successors[0]
+    block, condition = study.flow.block_of[address], study.condition_at(address)
     if block.instructions[-1].address != address:
-        return Meaning("never taken", is_prose=True)
+        return Meaning("nothing: it is never taken", is_prose=True)
     if condition is not None and condition.type is not Ty.PRED:
         return Meaning(f"goto *{study.printer.operand(condition).within(Binding.PREFIX)}")
-    loop = function.loop_of.get(target)
-    if target == OUTSIDE:
-        return Meaning((f"if {study.printer.text(condition)}: " if condition else "") + "jump out of the listing", True)
-    if target in (EXIT, RETURN):
-        jump = "exit_thread()" if target == EXIT and function.kind == "device" else "return"
-    else:
-        jump = f"{'repeat from' if loop and loop.header == target and block.address in loop.blocks else 'goto'} {target:#06x}"
+    jump = _jump(study.flow.function_of[address], block)
     if condition is None:
         return Meaning(jump)
-    is_divergence_test = {"DIV", "CONV"}.intersection(study.instruction(address).modifiers)
-    test = f"warp_is_{'diverged' if 'DIV' in is_divergence_test else 'converged'}()" if is_divergence_test else None
-    return Meaning(f"if ({test or study.printer.text(condition)}) {jump}")
+    tests = (_DIVERGENCE_TESTS[each] for each in study.instruction(address).modifiers if each in _DIVERGENCE_TESTS)
+    return Meaning(f"if ({next(tests, None) or study.printer.text(condition)}) {jump}")
+
+
+def _jump(function: Function, block: Block) -> str:
+    target = block.successors[0]
+    if target == OUTSIDE:
+        return "goto outside_the_listing"
+    if target in (EXIT, RETURN):
+        return "exit_thread()" if target == EXIT and function.kind == "device" else "return"
+    return f"{'repeat from' if block.address in function.returning(target) else 'goto'} {target:#06x}"
 
 
 def _action(study: Study, address: int) -> Meaning:
@@ -104,10 +113,11 @@ def _results(study: Study, address: int) -> Meaning:
     subjects = study.subjects[address]
     shown = [each for each in subjects if each.value.op is not Op.CARRY] or list(subjects)
     if prose := _housekeeping(study, address, shown[0]):
-        return Meaning(prose, True, tuple((register, prose) for register in study.steps[address].writes))
+        short = "the slow path's result" if shown[0].value.op is Form.CALL else prose
+        return Meaning(prose, True, tuple((register, short) for register in study.steps[address].writes))
     texts = {each: _subject(study, address, each) for each in shown}
     for subject in subjects:
-        if subject.value in study.printer.names and not study.is_move(address) and subject.part != "low":
+        if not study.is_move(address) and subject.part != "low":
             study.printer.assign(subject.value)
     held = [pair for each in subjects for pair in _held(each, texts[each][1] if each in texts else "carry")]
     return Meaning("; ".join(dict.fromkeys(long for long, _ in texts.values())), held=tuple(held))
@@ -130,24 +140,34 @@ def _housekeeping(study: Study, address: int, subject: Subject) -> str | None:
 
 def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
     """In full, and in short."""
-    printer, value = study.printer, subject.value
+    printer, value, name = study.printer, subject.value, None
     if value.op is Op.CONST:
-        text, name = constant_text(study, address, subject), None
+        text = constant_text(study, address, subject)
     elif study.is_move(address):
-        text, name = printer.text(value), None
+        text = printer.text(value)
     else:
         text, name = printer.spell(value).text, printer.names.get(value)
-    short = f"{name} = {text}" if name and len(text) < 24 and not name.isalpha() else name or text
-    label = name or study.source_names.get(value) if not study.is_move(address) else None
-    carried = [
-        printer.names[each] for each in study.dependencies.phis_fed.get(address, ()) if each in study.pseudo_code.names
-    ]
-    if label is None and carried and carried[0] != text:
-        label = carried[0]
-    long = f"{label} = {text}" if label else text
-    if subject.part == "whole":
-        return long, short
-    return f"{long}  // {subject.part} half", f"{name or text}  // {subject.part} half"
+    own = None if study.is_move(address) else study.source_names.get(value)
+    label = name or _carried_into(study, address, value) or own
+    long = f"{label} = {text}" if label and label != text else text
+    short = long if name and not name.isalpha() and len(text) < _LONGEST_DEFINITION_HELD else name or text
+    return (
+        (long, short)
+        if subject.part == "whole"
+        else (f"{long}  // {subject.part} half", f"{short}  // {subject.part} half")
+    )
+
+
+def _carried_into(study: Study, address: int, value: Value) -> str | None:
+    """The variable that takes this value on at the start of a loop's round, or where paths meet."""
+    phis = [each for each in study.dependencies.phis_fed.get(address, ()) if each in study.pseudo_code.names]
+    if not phis:
+        return None
+    if any(phi in value.args for phi in phis):
+        return f"next_{study.printer.names[phis[0]]}"
+    users = study.dependencies.consumers[address]
+    is_read_as_itself = any(study.steps[user].reads.get(register) is value for user, register in users)
+    return None if is_read_as_itself else study.printer.names[phis[0]]
 
 
 def _held(subject: Subject, text: str) -> Iterator[tuple[Register, str]]:

@@ -26,14 +26,14 @@ def step_printer(
 ) -> StepPrinter:
     """`variables` are those of the pseudo-code."""
     analysis = types.analysis
-    names = {value: name for value, name in variables.items() if value.op not in (Op.LOAD, *_NEVER_NAMED)}
+    names = {value: name for value, name in variables.items() if _keeps_name(value, source_names, variables)}
     stale = set(_stale_loads(types, dependencies, subjects, names))
     taken = {*variables.values(), *source_names.values(), *(each.name for each in (*types.parameters, *types.arrays))}
     fresh = (name for name in (f"t{number}" for number in count(1)) if name not in taken)
     printer = StepPrinter(types, names)
     for address in analysis.steps:
         for phi in analysis.phis.get(address, ()):
-            if phi.value not in names:
+            if phi.value not in names and phi.value not in types.addresses.derived:
                 names[phi.value] = next(fresh)
         for value in (each.value for each in subjects[address]):
             if value in names or value.op in _NEVER_NAMED:
@@ -41,6 +41,16 @@ def step_printer(
             if value in stale or value.op in _NEVER_INLINE or len(printer.spell(value).text) > _LONGEST_INLINE:
                 names[value] = variables.get(value) or source_names.get(value) or next(fresh)
     return printer
+
+
+def _keeps_name(value: Value, source_names: Mapping[Value, str], variables: Mapping[Value, str]) -> bool:
+    """A counter's next value is written out, since the compiler computes it while the present one is still in use."""
+    if value.op is Op.LOAD:
+        return value in source_names
+    is_step = value.op is Op.ADD and any(
+        each.op is Form.PHI and variables.get(each) == variables[value] for each in value.args
+    )
+    return value.op not in _NEVER_NAMED and not is_step
 
 
 def _stale_loads(

@@ -9,26 +9,38 @@ from delid.sass.explain.result import BlockSummary, FunctionSummary, LoopSummary
 from delid.sass.explain.skeleton import skeleton
 from delid.sass.explain.study import Study
 from delid.sass.ir.primitives import Access, Op
+from delid.sass.names import without_template_arguments
+
+_LONGEST_NAME = 80
+_MOST_REFUSALS = 6
+
+
+def short_name(name: str) -> str:
+    """C++ libraries' names run to hundreds of characters."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    bare_name = without_template_arguments(name).replace("(anonymous namespace)::", "")
+    if len(bare_name) > _LONGEST_NAME:
+        return "…" + bare_name[-_LONGEST_NAME // 2 :].partition("::")[2]
+    return bare_name + "<…>" * ("<" in name)
 
 
 def signature_of(study: Study) -> str:
-    def declaration(position: int) -> str:
-        typed = study.types.parameters[position]
-        unnamed = f"struct[{typed.parameter.size} bytes]" if typed.type.kind == "opaque" else typed.type
-        return f"{typed.parameter.type or unnamed} {typed.name}"
-
-    return f"{study.code.name}({', '.join(map(declaration, range(len(study.types.parameters))))})"
+    declarations = []
+    for typed in study.types.parameters:
+        inferred = f"struct[{typed.parameter.size} bytes]" if typed.type.kind == "opaque" else typed.type.name
+        declarations.append(f"{short_name(typed.parameter.type or inferred)} {typed.name}")
+    return f"{short_name(study.code.name)}({', '.join(declarations)})"
 
 
 def notes_of(study: Study) -> Iterator[str]:
     yield from study.code.inferred
-    invented = [each.name for each in study.types.parameters if each.parameter.name is None]
-    if invented:
+    if invented := [f"`{each.name}`" for each in study.types.parameters if each.parameter.name is None]:
         what = "names" if all(each.type for each in study.code.parameters) else "names and types"
-        yield f"The file does not give the parameters' {what}. These were inferred from their use: {', '.join(f'`{each}`' for each in invented)}."
+        yield f"The file does not give the parameters' {what}. They are inferred from their use: {', '.join(invented)}."
     if refusals := Counter(text.partition(" in `")[0] for text in study.flow.refusals.values()):
-        listed = "; ".join(f"{text} ({count}×)" if count > 1 else text for text, count in refusals.most_common(6))
-        yield f"{refusals.total()} of the instructions have no meaning here: {listed}. Which registers they write is a guess."
+        listed = "; ".join(text + f" ({count}×)" * (count > 1) for text, count in refusals.most_common(_MOST_REFUSALS))
+        yield f"{refusals.total()} of the instructions are unknown, and what they write is a guess: {listed}."
 
 
 def loops_of(study: Study, roles: Mapping[int, Role]) -> Iterator[LoopSummary]:

@@ -19,6 +19,13 @@ class PseudoCode(NamedTuple):
     names: dict[Value, str]
 
 
+class _Printer(ProgramPrinter):
+    def reserved_names(self) -> set[str]:
+        """A name that the source uses for something else would mislead."""
+        in_source = {each.name for each in self.types.addresses.source.assignments}
+        return super().reserved_names() | (in_source - set(self.wishes.values()))
+
+
 def is_routine(analysis: Analysis, function: Function) -> bool:
     """Whether it is the slow path of an operation that has been recognised as a whole."""
     calls = [each for each in analysis.effects() if each.op is Form.CALL and each.attr.entry == function.entry]
@@ -31,7 +38,7 @@ def pseudo_code(types: Types, source_names: Mapping[Value, str]) -> PseudoCode:
     for function in analysis.flow.functions:
         if is_routine(analysis, function):
             continue
-        printer = ProgramPrinter(types)
+        printer = _Printer(types)
         # `y[i] = max(x[i], 0.0f)` says more than two lines with the source's variable between them.
         printer.wishes = {
             value: name for value, name in source_names.items() if value.op is not Op.LOAD or _uses(analysis, value) > 1

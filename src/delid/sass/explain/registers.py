@@ -1,6 +1,7 @@
 """What each register holds in turn, and for how long."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from delid.sass.analysis.blocks import Block, Function
 from delid.sass.explain.meanings import Meaning
@@ -26,7 +27,7 @@ def register_flow(study: Study, meanings: Mapping[int, Meaning]) -> dict[str, tu
 def lifetimes(study: Study) -> Iterator[Lifetime]:
     """A life that runs on from one block into the next is one."""
     addresses = sorted(study.steps)
-    following = dict(zip(addresses, addresses[1:], strict=False))
+    following = dict(pairwise(addresses))
     spans: dict[Register, list[tuple[int, int, bool]]] = {}
     for function in study.flow.functions:
         for block in function.blocks.values():

@@ -1,5 +1,7 @@
 """The part that each instruction plays: its own, or that of whatever needs its result."""
 
+import re
+
 from delid.sass.analysis.blocks import EXIT
 from delid.sass.analysis.flow import transfer_of
 from delid.sass.analysis.values import Form, Value, bare, walk
@@ -21,6 +23,8 @@ _BY_EFFECT: dict[Op | Form, Role] = {
 }
 _INHERITED = (Role.INDEX, Role.ADDRESS, Role.COMPUTE, Role.LOOP, Role.BOUNDS_CHECK, Role.BRANCH, Role.SYNC)
 """Of several, the first stands."""
+_TESTS = (Role.BOUNDS_CHECK, Role.LOOP, Role.BRANCH)
+_LOOP_HEAD = re.compile(r"(for|while)\b(?!.*(\bif\b|\?)).*")
 _POSITION_PARTS = (Op.COMPARE, Op.AND, Op.OR, Op.NOT)
 
 
@@ -41,6 +45,8 @@ def _own_role(study: Study, address: int) -> Role | None:
     step, semantics = study.steps[address], study.flow.semantics[address]
     if semantics is None:
         return Role.UNKNOWN
+    if step.guard is study.analysis.graph.false:
+        return Role.SETUP
     if address in study.part_of:
         return None if step.writes and not step.effects and _is_integer(study.part_of[address]) else Role.COMPUTE
     if transfer_of(semantics) and address not in study.flow.calls:
@@ -90,15 +96,14 @@ def _is_position(value: Value, through_phis: bool = True) -> bool:
 def _transfer_role(study: Study, address: int) -> Role:
     block, function = study.flow.block_of[address], study.flow.function_of[address]
     loop, condition = function.loop_of.get(block.address), study.condition_at(address)
-    if loop and (loop.header in block.successors or any(to not in loop.blocks and to >= 0 for to in block.successors)):
-        return Role.LOOP
-    if any(
-        to in function.loop_of and function.loop_of[to].header == to and block.address in function.loop_of[to].blocks
-        for to in block.successors
-    ):
+    targets = function.inner_successors(block.address)
+    repeats = any(block.address in function.returning(target) for target in targets)
+    if repeats or (loop and not loop.blocks.issuperset(targets)):
         return Role.LOOP
     if condition is None:
-        return Role.EXIT if block.successors[0] < 0 and block.instructions[-1].address == address else Role.BRANCH
+        return Role.BRANCH if targets else Role.EXIT
+    if _LOOP_HEAD.fullmatch(study.source.line(study.instruction(address).source)):
+        return Role.LOOP
     return Role.BOUNDS_CHECK if _is_bounds_check(study, condition, EXIT in block.successors) else Role.BRANCH
 
 
@@ -116,23 +121,13 @@ def _is_bounds_check(study: Study, condition: Value, exits: bool) -> bool:
 def _demand(study: Study, address: int, user: int, register: Register, role: Role | None) -> Role | None:
     """What one user takes an instruction's result for."""
     step = study.steps[user]
-    if (
-        step.instruction.guard
-        and step.instruction.guard.register == register
-        and role not in (Role.LOOP, Role.BOUNDS_CHECK)
-    ):
-        return (
-            Role.BOUNDS_CHECK
-            if _is_bounds_check(study, step.guard, exits=False)
-            else Role.BRANCH
-            if role in (Role.BRANCH, Role.EXIT)
-            else Role.COMPUTE
-        )
+    if step.instruction.guard and step.instruction.guard.register == register and role not in _TESTS:
+        return Role.BOUNDS_CHECK if _is_bounds_check(study, step.guard, exits=False) else Role.COMPUTE
     if register in _address_registers(study, user):
         return Role.ADDRESS
     if role is Role.ADDRESS:
         return Role.ADDRESS if _is_in_bytes(study, address) else Role.INDEX
-    if role in (Role.BOUNDS_CHECK, Role.LOOP, Role.BRANCH):
+    if role in _TESTS:
         return (
             role if register.is_predicate or _is_given(study, address) or role is not Role.BOUNDS_CHECK else Role.INDEX
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from delid.sass.analysis.blocks import Function, Loop
+from delid.sass.analysis.values import Form
 from delid.sass.explain.result import Role
 from delid.sass.explain.study import Study
 from delid.sass.ir.primitives import Op
@@ -13,9 +14,11 @@ _ARROW = " → "
 _WORK = (Role.LOAD, Role.COMPUTE, Role.WARP, Role.STORE, Role.ATOMIC, Role.CALL, Role.UNKNOWN)
 _LONGEST_PERIOD = 8
 _LONGEST_STRETCH = 9
-"""A longer one is shown as a count of each opcode."""
+"""A longer one, or one in which a few opcodes take turns, is shown as a count of each opcode."""
 _MOST_OPCODES = 8
 _DEEPEST = 12
+_MOST_PIECES = 24
+_OPERATIONS: dict[Op | Form, str] = {Form.DIVIDE: "div", Form.REMAINDER: "rem"}
 
 
 def skeleton(study: Study, roles: Mapping[int, Role], function: Function, loop: Loop | None = None) -> str:
@@ -38,7 +41,10 @@ def skeleton(study: Study, roles: Mapping[int, Role], function: Function, loop: 
                 stretch = []
             elif roles[address] in _WORK and not study.is_move(address) and (name := _name(study, address)):
                 stretch.append(name)
-    return _ARROW.join(_repeats([*pieces, *_condensed(stretch)]))
+    pieces = _repeats([*pieces, *_condensed(stretch)])
+    if len(pieces) > _MOST_PIECES:
+        pieces[_MOST_PIECES * 2 // 3 : -_MOST_PIECES // 4] = ["…"]
+    return _ARROW.join(pieces)
 
 
 def opcode_counts(names: Iterable[str]) -> list[str]:
@@ -58,17 +64,23 @@ def _outermost_within(inner: Loop | None, outer: Loop | None) -> Loop | None:
 
 def _name(study: Study, address: int) -> str | None:
     """The steps of a division or a library function count once, by the instruction at their heart."""
-    instruction, whole = study.instruction(address), study.part_of.get(address)
-    if instruction.opcode == "MUFU":
-        return f"MUFU.{instruction.modifiers[0]}" if instruction.modifiers else "MUFU"
-    if whole is not None and any(study.instruction(each).opcode == "MUFU" for each in study.sequences[whole]):
-        return None if address != study.makers[whole][-1] else instruction.opcode
-    return instruction.opcode
+    whole = study.part_of.get(address)
+    hearts = [each for each in study.sequences[whole] if study.instruction(each).opcode == "MUFU"] if whole else []
+    if whole and hearts:
+        is_last = address == study.makers[whole][-1]
+        return f"{_OPERATIONS.get(whole.op) or _short(whole.attr)}({study.opcode(hearts[0])}, …)" if is_last else None
+    instruction = study.instruction(address)
+    return study.opcode(address) if instruction.opcode == "MUFU" else instruction.opcode
+
+
+def _short(function: str) -> str:
+    return next((each for each in ("div", "rcp", "rsqrt", "sqrt", "exp2", "exp", "log") if each in function), function)
 
 
 def _condensed(names: Sequence[str]) -> list[str]:
     pieces = _repeats(names)
-    return pieces if len(pieces) <= _LONGEST_STRETCH else ["{" + ", ".join(opcode_counts(names)) + "}"]
+    is_short = sum(1 + each.count(_ARROW) for each in pieces) <= min(_LONGEST_STRETCH, len(set(names)) + 2)
+    return pieces if is_short else ["{" + ", ".join(opcode_counts(names)) + "}"]
 
 
 def _repeats(names: Sequence[str]) -> list[str]:

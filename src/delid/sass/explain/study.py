@@ -19,7 +19,7 @@ class Study:
     def __init__(self, code: KernelCode) -> None:
         self.code, self.analysis = code, analyse(code)
         self.flow, self.steps = self.analysis.flow, self.analysis.steps
-        self.types = infer_types(self.analysis)
+        self.types = infer_types(self.analysis, for_reading=True)
         self.source, self.source_names = self.types.addresses.source, source_names(self.types)
         self.dependencies = Dependencies(self.analysis)
         self.subjects = subjects_of(self.analysis, self.dependencies)
@@ -94,7 +94,10 @@ class Study:
         def is_inner(address: int) -> bool:
             values = [each.value for each in self.subjects[address]]
             is_shared = any(each in operands or (each in needed and each.op is not Op.CONST) for each in values)
-            return not is_shared and not self.steps[address].effects and not self.is_in_routine(address)
+            is_apart = (
+                self.steps[address].effects or address in self.dependencies.phis_fed or self.is_in_routine(address)
+            )
+            return not is_shared and not is_apart
 
         found = self.dependencies.feeding(self.makers[result], is_inner)
         return sorted(found | self.dependencies.feeding(self._slow_path(result), is_inner))

@@ -73,15 +73,15 @@ class _Finder:
                 del writes[register.after(1)]
                 yield Subject((register, register.after(1)), plain(whole))
             else:
-                yield self._single(register, value)
+                yield self._single(register, value, any(each.op is Op.CARRY for each in step.writes.values()))
 
     def _is_one_value(self, whole: Value) -> bool:
         return whole.op not in (Op.PACK, Op.CONST) or (whole.op is Op.CONST and whole in self._analysis.users)
 
-    def _single(self, register: Register, value: Value) -> Subject:
+    def _single(self, register: Register, value: Value, carries: bool) -> Subject:
         if value.type is not Ty.B32 or value.op is Op.CONST:
             return Subject((register,), plain(value))
-        is_used_alone = value in self._analysis.users
+        is_used_alone = value in self._analysis.users and not carries
         if not is_used_alone and value in self._by_high_half:
             return Subject((register,), plain(self._by_high_half[value]), "high")
         if (

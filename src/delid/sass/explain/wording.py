@@ -1,4 +1,4 @@
-"""The printers of an explanation: one for the whole pseudo-code, and one that follows the instructions."""
+"""The printer that follows the instructions one by one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from delid.sass.analysis import c_types as c
 from delid.sass.analysis.expression import Binding, Expression, atom, call
 from delid.sass.analysis.inference import Types
 from delid.sass.analysis.printer import Printer
-from delid.sass.analysis.spelling import memory
+from delid.sass.analysis.spelling import indexing
 from delid.sass.analysis.values import Value
 from delid.sass.ir.primitives import Op, Ty
 
@@ -22,16 +22,15 @@ class StepPrinter(Printer):
         """In what order they were given their names."""
 
     def assign(self, value: Value) -> None:
-        self.holders[self.names[value]] = value
-        self.assigned[value] = len(self.assigned) if value not in self.assigned else self.assigned[value]
+        if value in self.names:
+            self.holders[self.names[value]] = value
+            self.assigned.setdefault(value, len(self.assigned))
 
     def name_of(self, value: Value) -> str | None:
         name = self.names.get(value)
-        holder = self.holders.get(name, value) if name else value
-        is_old = (
-            value in self.assigned and self.assigned[holder] > self.assigned[value] if holder is not value else False
-        )
-        return f"old_{name}" if is_old else name
+        if name is None or value not in self.assigned:
+            return name
+        return f"old_{name}" if self.assigned[self.holders.get(name, value)] > self.assigned[value] else name
 
     def spell(self, value: Value) -> Expression:
         if value.op is Op.ITEM and value.args[0].op is Op.LOAD and value.args[0] not in self.names:
@@ -48,4 +47,4 @@ class StepPrinter(Printer):
         if element.size != 4:
             return None
         address = self.graph.binary(Op.ADD, load.args[0], 4 * index)
-        return atom(memory.element(self, address, replace(load.attr, size=4), element).within(Binding.ATOM), element)
+        return atom(indexing.element(self, address, replace(load.attr, size=4), element).within(Binding.ATOM), element)

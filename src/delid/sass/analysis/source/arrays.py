@@ -3,45 +3,52 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from delid.sass.analysis.c_types import CType, declared_type
 from delid.sass.analysis.source.arithmetic import constant_values, value_of
 from delid.sass.analysis.source.text import SourceText
 from delid.sass.code import Variable
 
-_DECLARATION = re.compile(r"(\bextern\s+)?(?:\bvolatile\s+)?\b__shared__\b([^;]*);")
-_ALIGNMENT = re.compile(r"(?:alignas|__align__)\s*\([^)]*\)|\bextern\b")
-_DECLARATOR = re.compile(r"(\w+)\s*((?:\[[^\]]*\]\s*)*)$")
+_DECLARATION = re.compile(r"\b__shared__\b([^;]*);")
+_QUALIFIER = re.compile(r"(?:alignas|__align__)\s*\([^)]*\)|\bextern\b")
+_DECLARATOR = re.compile(r"(\w++)\s*+((?:\[[^\]]*+\]\s*+)*+)$")
 _WIDEST_ALIGNMENT = 16
+_LONGEST_DECLARATION = 400
 
 
-def declared_arrays(source: SourceText, start: int, end: int) -> dict[Variable, CType | None]:
-    """In the order of their declarations, if that fills the static shared memory exactly. With their element types."""
+class Declared(NamedTuple):
+    name: str
+    element: CType | None
+    shape: tuple[int, ...] | None
+    """(0,) for dynamic shared memory. None if a length is not a plain constant."""
+
+
+def declared_arrays(source: SourceText, start: int, end: int) -> dict[Variable, Declared]:
+    """In the order of their declarations, if that fills the static shared memory exactly."""
     constants = constant_values(source.constants())
     declared = [each for passage in source.passages for each in _declarations(passage.code, constants)]
-    fixed = [(name, type, count) for name, type, count in declared if count != 0]
-    found: dict[Variable, CType | None] = {}
+    found: dict[Variable, Declared] = {}
     offset = start
-    for name, type, count in fixed:
-        if type is None or count is None:
-            return {Variable(name, start, end - start): type} if len(declared) == 1 else {}
-        offset += -offset % type.size
-        found[Variable(name, offset, count * type.size)] = type
-        offset += count * type.size
+    for each in (each for each in declared if each.shape != (0,)):
+        if each.element is None or each.shape is None:
+            return {Variable(each.name, start, end - start): each} if len(declared) == 1 else {}
+        offset += -offset % each.element.size
+        size = math.prod(each.shape) * each.element.size
+        found[Variable(each.name, offset, size)] = each
+        offset += size
     if not 0 <= max(end, start) - offset < _WIDEST_ALIGNMENT:
         return {}
-    dynamic = [(name, type) for name, type, count in declared if count == 0]
-    return found | {Variable(name, offset + -offset % _WIDEST_ALIGNMENT, 0): type for name, type in dynamic[:1]}
+    dynamic = [each for each in declared if each.shape == (0,)]
+    return found | {Variable(each.name, offset + -offset % _WIDEST_ALIGNMENT, 0): each for each in dynamic[:1]}
 
 
-def _declarations(code: str, constants: Mapping[str, int]) -> Iterator[tuple[str, CType | None, int | None]]:
-    """Each array's name, element and length, which is 0 for dynamic shared memory."""
+def _declarations(code: str, constants: Mapping[str, int]) -> Iterator[Declared]:
     for found in _DECLARATION.finditer(code):
-        type = None
-        for position, text in enumerate(_ALIGNMENT.sub("", found[2]).split(",")):
+        element = None
+        for position, text in enumerate(_QUALIFIER.sub("", found[1][:_LONGEST_DECLARATION]).split(",")):
             if declarator := _DECLARATOR.search(text.strip()):
-                type = declared_type(text.strip()[: declarator.start()]) if position == 0 else type
-                sizes = [
-                    value_of(each, constants) if each.strip() else 0 for each in re.findall(r"\[(.*?)\]", declarator[2])
-                ]
-                yield declarator[1], type, None if None in sizes else math.prod(each or 0 for each in sizes)
+                element = declared_type(text.strip()[: declarator.start()]) if position == 0 else element
+                lengths = [value_of(each.strip() or "0", constants) for each in re.findall(r"\[(.*?)\]", declarator[2])]
+                shape = tuple(each for each in lengths if each is not None)
+                yield Declared(declarator[1], element, shape if len(shape) == len(lengths) else None)

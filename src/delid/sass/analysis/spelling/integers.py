@@ -18,7 +18,8 @@ from delid.sass.analysis.expression import (
     integer_literal,
     prefix,
 )
-from delid.sass.analysis.spelling import memory
+from delid.sass.analysis.spelling import indexing
+from delid.sass.analysis.spelling.leaves import double_of
 from delid.sass.analysis.spelling.registry import spelling
 from delid.sass.analysis.values import Form, Value, signed
 from delid.sass.ir.primitives import Op, Ty
@@ -61,18 +62,18 @@ def _in_own_width(p: Printer, v: Value, left: Expression, symbol: str, right: Ex
     return cast(own, result) if own.size < 4 else result
 
 
-def _term(p: Printer, value: Value, beside: Expression | None = None) -> Expression:
+def _term(p: Printer, value: Value, beside: Expression) -> Expression:
     """An operand of a sum. One that C widens by itself needs no cast."""
-    if value.op in (Op.SEXT, Op.ZEXT) and p.name_of(value) is None and value.args[0].type is Ty.B32:
-        if beside is not None and beside.type.size == 8:
-            return p.with_sign(value.args[0], value.op is Op.SEXT)
+    is_widened = value.op in (Op.SEXT, Op.ZEXT) and p.name_of(value) is None and value.args[0].type is Ty.B32
+    if is_widened and beside.type.size == 8:
+        return p.with_sign(value.args[0], value.op is Op.SEXT)
     return p.integer(value)
 
 
 @spelling(Op.ADD, Op.SUB, Op.MUL)
 def arithmetic(p: Printer, v: Value) -> Expression:
     assert isinstance(v.op, Op)
-    if p.types.of(v).kind == "pointer" and (advanced := memory.pointer(p, v)):
+    if p.types.of(v).kind == "pointer" and (advanced := indexing.pointer(p, v)):
         return advanced
     left, symbol = p.integer(v.args[0]), _SYMBOLS[v.op]
     number = signed(v.args[1].attr, v.type.bits) if v.args[1].op is Op.CONST else 0
@@ -219,7 +220,9 @@ def half(p: Printer, v: Value) -> Expression:
 
 @spelling(Op.PACK)
 def packed(p: Printer, v: Value) -> Expression:
-    own = p.types.of(v)
+    own, (low, high) = p.types.of(v), v.args
+    if own == c.DOUBLE and low.op is high.op is Op.ITEM and low.args == high.args and low.attr + 1 == high.attr:
+        return double_of(p.operand(low.args[0]), low.attr)
     if own.kind == "vector" and own.pointee:
         return call(
             f"make_{own.name.removeprefix('__').removeprefix('nv_')}",
@@ -229,11 +232,11 @@ def packed(p: Printer, v: Value) -> Expression:
     type = c.integer(v.type.bits // 8, signed=False)
     if not p.exact and v.args[0].constant != 0:
         return call("pack", type, *map(p.operand, v.args))
-    high = infix(cast(type, p.integer(v.args[1])), "<<", atom(str(v.type.bits // 2), c.INT), type)
+    upper = infix(cast(type, p.integer(v.args[1])), "<<", atom(str(v.type.bits // 2), c.INT), type)
     if v.args[0].constant == 0:
-        return high
+        return upper
     is_small = is_never_negative(p.graph, v.args[0]) and v.type is Ty.B64
-    return infix(high, "|", p.integer(v.args[0]) if is_small else p.with_sign(v.args[0], signed=False), type)
+    return infix(upper, "|", p.integer(v.args[0]) if is_small else p.with_sign(v.args[0], signed=False), type)
 
 
 @spelling(Op.BITCAST)

@@ -8,6 +8,7 @@ from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import identifier
 from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, float_literal, infix
 from delid.sass.analysis.rules.library import FUSED_EXPONENTIAL
+from delid.sass.analysis.spelling import indexing
 from delid.sass.analysis.spelling.registry import applied, spelling
 from delid.sass.analysis.values import Form, Value
 from delid.sass.ir.primitives import Op
@@ -62,6 +63,8 @@ def argument(p: Printer, v: Value) -> Expression:
 
 @spelling(Form.PHI)
 def unnamed_phi(p: Printer, v: Value) -> Expression:
+    if v in p.types.addresses.derived and p.name_of(v) is None and (counted := indexing.in_counters(p, v)):
+        return counted
     return atom(f"{v.attr[0]}_{v.site:04x}".lower(), p.types.of(v))
 
 
@@ -101,9 +104,15 @@ def result(p: Printer, v: Value) -> Expression:
     return atom(f"{p.operand(v.args[0]).within(Binding.ATOM)}.{v.attr}", p.types.of(v))
 
 
+def double_of(pair: Expression, word: int) -> Expression:
+    return atom(f"{pair.within(Binding.ATOM)}.{_COMPONENTS[word // 2]}", c.DOUBLE)
+
+
 @spelling(Op.ITEM)
 def item(p: Printer, v: Value) -> Expression:
     words = p.operand(v.args[0])
+    if words.type.pointee == c.DOUBLE:
+        return call(("low", "high")[v.attr % 2], c.INT, double_of(words, v.attr))
     if words.type.kind == "vector" and words.type.pointee and words.type.size == 16:
         return atom(f"{words.within(Binding.ATOM)}.{_COMPONENTS[v.attr]}", words.type.pointee)
     return atom(f"{words.within(Binding.ATOM)}[{v.attr}]", words.type.pointee or p.types.of(v))

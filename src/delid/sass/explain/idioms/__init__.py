@@ -8,5 +8,11 @@ from delid.sass.explain.study import Study
 
 
 def idioms_of(study: Study, roles: Mapping[int, Role]) -> tuple[Idiom, ...]:
-    found = (idiom for family in (choices, arithmetic, threads, machine) for idiom in family.find(study, roles))
-    return tuple(each for each in found if each.addresses and not study.is_in_routine(each.addresses[0]))
+    found = [idiom for family in (choices, arithmetic, threads, machine) for idiom in family.find(study, roles)]
+    reducing = {address for each in found if each.code == "warp-reduction" for address in each.addresses}
+    return tuple(
+        each
+        for each in found
+        if each.addresses and not study.is_in_routine(each.addresses[0])
+        if not (each.code.startswith("branchless") and reducing.issuperset(each.addresses))
+    )

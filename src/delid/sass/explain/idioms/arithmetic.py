@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from delid.sass.analysis import c_types as c
-from delid.sass.analysis.expression import Binding, float_of
+from delid.sass.analysis.expression import Binding, float_of, infix
 from delid.sass.analysis.rules.library import FUSED_EXPONENTIAL
 from delid.sass.analysis.values import Form, Value
 from delid.sass.explain.result import Idiom, Role
@@ -62,7 +62,7 @@ def find(study: Study, roles: Mapping[int, Role]) -> Iterator[Idiom]:
 def _division(study: Study, value: Value) -> Idiom:
     addresses, text, divisor = study.addresses_of(value), study.text(value), value.args[1].constant
     if divisor is None:
-        detail = "There is no divide instruction. A float reciprocal (MUFU.RCP) gives an estimate, which integer steps correct."
+        detail = "There is no divide instruction. A float reciprocal gives an estimate, which integer steps correct."
         detail += " Operands wider than 32 bits call a slow routine." * (value.type is Ty.B64)
         return Idiom("integer-division", "Integer division", addresses, text, detail, text)
     if divisor.bit_count() == 1:
@@ -80,7 +80,7 @@ def _fused(study: Study, value: Value) -> Idiom:
         "*" in line and re.search(r"[-+]", line) and all(map(_CALLS_WITHOUT_FMA.fullmatch, _CALL.findall(line)))
     )
     a, b, addend = (study.printer.operand(each).within(Binding.PREFIX) for each in value.args)
-    detail = "A product and a sum in one instruction. The product is not rounded, so the bits can differ from `a * b + c` in two steps."
+    detail = "A product and a sum in one instruction. The product is not rounded, which can change the result."
     other = plain(value.args[2].args[0]) if value.args[2].op is Op.FNEG else plain(value.args[2])
     if other.op is Op.FMUL and {*map(plain, other.args)} & {*map(plain, value.args[:2])}:
         detail += " Its addend is a like product that is rounded, so equal products do not cancel."
@@ -110,10 +110,8 @@ def _approximation(study: Study, value: Value) -> Idiom:
     products = [each for each in study.analysis.users[value] if each.op is Op.FMUL] if value.attr == "RCP" else []
     if products and len(products) == len(study.analysis.users[value]):
         dividend = products[0].args[products[0].args[0] is value]
-        usual = f"{printer.operand(dividend).within(Binding.PRODUCT)} / {printer.operand(value.args[0]).within(Binding.PREFIX)}"
-        detail = (
-            "A product with an approximate reciprocal, as fast math or `__fdividef` gives. It is not correctly rounded."
-        )
+        usual = infix(printer.operand(dividend), "/", printer.operand(value.args[0]), c.FLOAT).text
+        detail = "A product with an approximate reciprocal, as under fast math. It is not correctly rounded."
         return Idiom(
             "float-division",
             "Fast float division",

@@ -155,7 +155,7 @@ def _predication(study: Study) -> Iterator[Idiom]:
         if step.guard.op is not Op.CONST and (step.writes or step.effects) and address not in study.part_of
     ]
     for guard, run in groupby(guarded, key=lambda each: each[0]):
-        detail = "A guard switches the instructions off in the other lanes. There is no branch, and they are issued either way."
+        detail = "A guard switches instructions off in some lanes. There is no branch: they are always issued."
         yield Idiom(
             "predication", "Predication", tuple(address for _, address in run), study.printer.text(guard), detail
         )
