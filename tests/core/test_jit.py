@@ -1,7 +1,9 @@
+import ctypes
+
 import numpy as np
 import pytest
 
-from delid.jit import F32, I32, I64, PTR, VOID, native, routine, run_on_threads
+from delid.jit import F32, I32, I64, PTR, VOID, addresses_of, host_has, native, routine, run_on_threads
 
 
 def test_vector_loop_with_a_masked_tail():
@@ -51,3 +53,28 @@ def test_a_failure_on_another_thread_reaches_the_caller():
 
     with pytest.raises(ValueError, match="third"):
         run_on_threads(work, 3)
+
+
+@pytest.mark.skipif(not host_has("sse4.2"), reason="only x86 is protected")
+def test_subnormals_survive_a_library_that_flushes_them():
+    @routine(F32, F32)
+    def shrink(f, value):
+        return value * 2.0**-140
+
+    @routine(VOID, PTR)
+    def set_mode(f, mode):
+        f.intrinsic("x86.sse.ldmxcsr", VOID, mode)
+
+    def switch(mode):
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(addresses_of([set_mode])[0])(ctypes.byref(ctypes.c_uint32(mode)))
+
+    @routine(I32, F32)
+    def shrunk_bits(f, value):
+        return f.call(shrink, value).bitcast(I32)
+
+    run = native(shrunk_bits)
+    switch(0x9FC0)
+    try:
+        assert run(1.0) == 1 << 9
+    finally:
+        switch(0x1F80)

@@ -14,6 +14,8 @@ from delid.core.files import write_atomically
 
 Key = Iterable[bytes | str]
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_NAME_LENGTH = 40
+_MOST_BYTES_IN_A_SECTION = 1 << 30
 
 
 def cache_folder() -> Path:
@@ -41,9 +43,22 @@ def lookup(section: str, key: Key) -> bytes | None:
 
 
 def store(section: str, key: Key, content: bytes) -> None:
+    entry = _entry(section, key)
     # A read-only or full cache only costs time.
-    with suppress(InputError):
-        write_atomically(_entry(section, key), hashlib.sha256(content).digest() + content)
+    with suppress(InputError, OSError):
+        write_atomically(entry, hashlib.sha256(content).digest() + content)
+        if entry.name.endswith("00"):
+            # Names are hashes, so this looks through the folder once in 256 writes.
+            trim(_MOST_BYTES_IN_A_SECTION, entry.parent)
+
+
+def trim(most_bytes: int, folder: Path) -> None:
+    """Delete the oldest entries beyond this size."""
+    entries = [(entry.stat(), entry) for entry in folder.glob("[0-9a-f]" * _NAME_LENGTH)]
+    for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+        most_bytes -= status.st_size
+        if most_bytes < 0:
+            entry.unlink(missing_ok=True)
 
 
 def _entry(section: str, key: Key) -> Path:
@@ -52,4 +67,4 @@ def _entry(section: str, key: Key) -> Path:
         data = part.encode(errors="surrogateescape") if isinstance(part, str) else part
         digest.update(len(data).to_bytes(8, "little"))
         digest.update(data)
-    return cache_folder() / section / digest.hexdigest()[:40]
+    return cache_folder() / section / digest.hexdigest()[:_NAME_LENGTH]
