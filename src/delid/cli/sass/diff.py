@@ -1,4 +1,4 @@
-"""`delid diff` on two builds: two files, two sets of flags, two architectures, two kernels, or a file and a baseline."""
+"""`delid diff` on two files, sets of flags, architectures or kernels, or on a file and a baseline."""
 
 import shlex
 import sys

@@ -11,7 +11,7 @@ from delid.sass.analysis.flow import Flow, control_flow, transfer_of
 from delid.sass.analysis.liveness import EXTERNAL_INPUTS, EXTERNAL_OUTPUTS, Liveness, guessed_use
 from delid.sass.code import KernelCode
 from delid.sass.diff.constants import DESCRIPTOR, Constants
-from delid.sass.diff.state import Effects, Order, Registers, merged
+from delid.sass.diff.state import Effects, Order, Registers, merged, negation
 from delid.sass.diff.terms import Digests, Term, Terms, digest_of, reachable
 from delid.sass.diff.translation import REGISTER_NAME, Translated, Translator, mnemonic
 from delid.sass.instruction import INSTRUCTION_BYTES, Instruction, Register
@@ -97,24 +97,33 @@ class _Builder:
         return order + [each for each in self._flow.functions if each.entry not in seen and not _is_padding(each)]
 
     def _function(self, function: Function) -> Iterator[Term]:
-        at_end: dict[int, Registers] = {}
-        loops: list[tuple[list[int], list[Registers]]] = []
+        on_edge: dict[tuple[int, int], Registers] = {}
+        loops: list[tuple[int, list[int], list[Registers]]] = []
         for address, block in function.blocks.items():
-            earlier = sorted((at for at in block.predecessors if at in at_end), key=function.rank.__getitem__)
+            sources = sorted(block.predecessors, key=function.rank.__getitem__)
+            earlier = [on_edge[source, address] for source in sources if (source, address) in on_edge]
             start = Registers(self._terms, partial(self._input, function), {})
-            registers = merged(self._terms, f"into {self._names[address]}", [at_end[at] for at in earlier] or [start])
-            if latches := sorted(function.returning(address), key=function.rank.__getitem__):
-                loops.append((latches, []))
+            registers = merged(self._terms, f"into {self._names[address]}", earlier or [start])
+            if latches := sources[len(earlier) :]:
+                loops.append((address, latches, []))
                 for register in self._written_in_loop(function, address, latches):
                     carried = self._terms.open(f"around {self._names[address]}", registers.read(register))
                     registers.held[register] = carried
-                    self._unfinished.append((carried, register, loops[-1][1]))
+                    self._unfinished.append((carried, register, loops[-1][2]))
             yield self._block(block, registers)
-            at_end[address] = registers
+            for successor, condition in zip(block.successors, self._conditions(block), strict=True):
+                on_edge[address, successor] = registers.given(condition)
             if RETURN in block.successors:
-                self._returns[function.entry].append(registers)
-        for latches, sources in loops:
-            sources += [at_end[latch] for latch in latches]
+                self._returns[function.entry].append(on_edge[address, RETURN])
+        for header, latches, returning in loops:
+            returning += [on_edge[latch, header] for latch in latches]
+
+    def _conditions(self, block: Block) -> list[Term | None]:
+        """What is known to hold on the way to each successor of the block that was just translated."""
+        last = self.translated[-1][1]
+        if last.guard is None or len(block.successors) != 2 or [each.bits for each in last.transfer] != [1]:
+            return [None] * len(block.successors)
+        return [last.guard, negation(self._terms, last.guard)]
 
     def _input(self, function: Function, register: Register) -> Term:
         """What a register holds before the function writes it."""
@@ -159,7 +168,7 @@ class _Builder:
         return self._terms.make(f"to {successors}", effects.together(), *ending)
 
     def _jump(self, instruction: Instruction, translated: Translated) -> Term:
-        """A target within the function is among the block's successors. Only a table or the unknown needs its address."""
+        """A direct target is among the block's successors. Only those of a table, or outside, need their address."""
         transfer = transfer_of(self._flow.semantics[instruction.address])
         target = transfer.attr if transfer else None
         addresses = target if isinstance(target, tuple) or target not in self._names else None

@@ -13,8 +13,14 @@ from delid.sass.diff.terms import digest_of
 from delid.sass.instruction import Constant, Instruction
 
 _ACCESSES = {
-    "LDG": "global loads", "STG": "global stores", "LDS": "shared loads", "STS": "shared stores",
-    "LDL": "local loads", "STL": "local stores", "LD": "generic loads", "ST": "generic stores",
+    "LDG": "global loads",
+    "STG": "global stores",
+    "LDS": "shared loads",
+    "STS": "shared stores",
+    "LDL": "local loads",
+    "STL": "local stores",
+    "LD": "generic loads",
+    "ST": "generic stores",
     "LDGSTS": "asynchronous copies",
 }
 _WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256": 32}

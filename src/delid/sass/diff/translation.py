@@ -8,7 +8,7 @@ from functools import lru_cache
 from delid.sass.analysis.flow import TRANSFERS
 from delid.sass.analysis.liveness import guessed_use
 from delid.sass.diff.constants import DESCRIPTOR, Constants
-from delid.sass.diff.state import Effects, Order, Registers, negation, select
+from delid.sass.diff.state import Effects, Footprint, Order, Registers, negation, select
 from delid.sass.diff.terms import Term, Terms
 from delid.sass.instruction import Address, Instruction, Register, RegisterOperand
 from delid.sass.ir.evaluate import PURE, apply
@@ -162,7 +162,9 @@ class Translator:
         else:
             first, last = (_ORDER_OF.get(access.space, Order.MEMORY) for access in (accesses[0], accesses[-1]))
             order, is_change = first | last, node.op is not Op.LOAD
-        return self._effect(_label(node), [*args, *self._cache_policy()], order, is_change)
+        access, is_plain = accesses[0], order in _ORDER_OF.values() and len(accesses) == 1
+        footprint = Footprint(args[0], range(access.offset, access.offset + access.size)) if is_plain else None
+        return self._effect(_label(node), [*args, *self._cache_policy()], order, is_change, footprint)
 
     def _constant(self, node: Node, access: Access, index: Term) -> Term:
         if index.bits is None:
@@ -189,9 +191,11 @@ class Translator:
         self._out.literals += [] if target else [shape]
         return self._effect(shape, [*args, *named], Order.CONTROL if is_free else Order.ALL, not is_free)
 
-    def _effect(self, label: str, args: list[Term], order: Order, is_change: bool) -> Term:
+    def _effect(
+        self, label: str, args: list[Term], order: Order, is_change: bool, footprint: Footprint | None = None
+    ) -> Term:
         guard = self._out.guard or self._values[TRUE]
-        term = self._effects.add(f"{self._tag} {label}", [guard, *args], order, is_change)
+        term = self._effects.add(f"{self._tag} {label}", [guard, *args], order, is_change, footprint)
         self._out.results.append(term)
         return term
 
