@@ -40,6 +40,8 @@ def _ones(value: Value, arguments: list[int]) -> int:
             return _up_to(_LARGEST.get(value.attr.partition(".")[0], value.mask))
         case Op.POPCOUNT | Op.LEADING_ZEROS, _:
             return _up_to(value.args[0].type.bits)
+        case Form.REMAINDER, _ if count and not value.attr:
+            return _up_to(count - 1)
         case Op.AND, (left, right):
             return left & right
         case (Op.OR | Op.XOR, (left, right)) | (Op.SELECT, (_, left, right)):

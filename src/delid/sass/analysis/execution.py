@@ -138,9 +138,11 @@ class Execution:
             if register in rewritten or any(self._held(other, register) is not state[register] for other in earlier)
         ]
         self._open[block.address] = []
-        for group in self._groups(block, varying, earlier):
-            incoming = [self._whole(each, group) for each in earlier]
-            value = self._g.joined(incoming) if rewritten.isdisjoint(group) else None
+        groups = {group: [self._whole(each, group) for each in earlier] for group in self._groups(block, varying, earlier)}
+        joined = {group: self._g.joined(incoming) for group, incoming in groups.items() if rewritten.isdisjoint(group)}
+        for group, incoming in groups.items():
+            # A second try, as one half of a result may be told only once the other is.
+            value = joined[group] or self._g.joined(incoming) if group in joined else None
             if value is None:
                 value = self._g.make(Form.PHI, incoming[0].type, attr=group, site=block.address)
                 self._open[block.address].append(value)

@@ -7,7 +7,7 @@ from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import accesses_of
 from delid.sass.analysis.bits import is_never_negative
 from delid.sass.analysis.c_types import CType
-from delid.sass.analysis.expression import Expression, atom, call, cast, float_literal, float_of, integer_literal
+from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, float_literal, float_of, integer_literal
 from delid.sass.analysis.inference import Types
 from delid.sass.analysis.spelling import indexing, memory, spelled
 from delid.sass.analysis.values import Value
@@ -95,7 +95,13 @@ class Printer:
             return expression
         if not self.exact and value.type.bits >= 32 and (signed or is_never_negative(self.graph, value)):
             return expression._replace(type=wanted)
+        if self.exact and expression.precedence is Binding.PREFIX and expression.type.size == wanted.size:
+            expression = expression._replace(text=expression.text.removeprefix(f"({expression.type})"))
         return cast(wanted, expression)
+
+    def may_wrap(self, value: Value) -> bool:
+        """Whether signed arithmetic for it could overflow, and must be written as unsigned."""
+        return False
 
     def literal(self, bits: int, type: Ty, want: CType | None) -> Expression:
         want = want or c.plain_type(type)

@@ -1,5 +1,7 @@
 """Parameters, symbols, calls, and the few integer operations that pseudo-code writes loosely."""
 
+from collections.abc import Sequence
+
 from delid.sass.analysis import c_types as c
 from delid.sass.analysis.bits import possible_ones
 from delid.sass.analysis.c_types import CType
@@ -20,6 +22,18 @@ _SYSTEM_CALLS = {
     "free": (c.VOID, _ANY),
 }
 """The result, then the parameters."""
+_VECTORS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+_PTX_REGISTERS = {
+    "dynamic_shared_bytes": "dynamic_smem_size",
+    "grid_id": "gridid",
+    "multiprocessors": "nsmid",
+    "grid_sync_high": "envreg1",
+    "grid_sync_low": "envreg2",
+    "reserved_shared_offset": "reserved_smem_offset_begin",
+    "clusterDim": "cluster_nctaid",
+    "clusters": "nclusterid",
+    "cluster_blocks": "cluster_nctarank",
+}
 _SIGN_SELECTORS = 0x8888
 
 
@@ -41,9 +55,21 @@ def builtin(p: CudaPrinter, v: Value) -> Expression | None:
         return cast(
             p.types.of(v), infix(atom(SHARED_START, _ANY), "-", atom(str(first_shared_byte(p.code)), c.INT), _ANY)
         )
-    if v.attr == "dynamic_shared_bytes":
-        return p.ptx("ptx::dynamic_smem_size", "mov.u32 %0, %%dynamic_smem_size;", c.UNSIGNED)
-    return None if "." in v.attr else p.gap(v, "CUDA cannot read this part of the driver's constants")
+    if v.attr == "reserved_shared_bytes":
+        return atom(str(first_shared_byte(p.code)), c.INT)
+    name, dot, axis = v.attr.partition(".")
+    if name in _PTX_REGISTERS:
+        own = _PTX_REGISTERS[name]
+        return p.ptx(f"ptx::{own}{'_' * bool(dot)}{axis}", f"mov.u32 %0, %%{own}{dot}{axis};", c.UNSIGNED)
+    return None if name in _VECTORS else p.gap(v, "CUDA cannot read this part of the driver's constants")
+
+
+@exact(Op.ADD)
+def stack_address(p: CudaPrinter, v: Value) -> Expression | None:
+    left, right = v.args
+    if left.attr == "stack_pointer" and right.op is Op.CONST:
+        return p.literal(p.types.addresses.frame_bytes + right.attr & v.mask, v.type, c.INT)
+    return None
 
 
 @exact(Op.SYMBOL)
@@ -75,6 +101,8 @@ def called(p: CudaPrinter, v: Value) -> Expression:
         return _routine(p, v.attr.entry, given)
     if v.attr.name in _SYSTEM_CALLS:
         return _system_call(p, v)
+    if callees := p.analysis.flow.calls[v.site or 0]:
+        return _dispatch(p, v, callees, given)
     return p.gap(v, "the function that it calls is not known", p.prelude.words(len(v.attr.outputs) or 1))
 
 
@@ -82,6 +110,22 @@ def _routine(p: CudaPrinter, entry: int, given: dict[Register, Value]) -> Expres
     routine = p.routines.at(entry)
     arguments = (p.operand(given[register], type) for register, (_, type) in routine.inputs.items())
     return call(routine.name, routine.result, *arguments, *routine.inherited)
+
+
+def _dispatch(p: CudaPrinter, v: Value, callees: Sequence[int], given: dict[Register, Value]) -> Expression:
+    """A call through a pointer. A function is still known by the address that it had, as tables of them hold that."""
+    results = p.prelude.words(len(v.attr.outputs)) if v.attr.outputs else c.VOID
+    lines = [f"[&]() -> {results} {{", f"    switch ({p.integer(v.args[-1]).text}) {{"]
+    for entry in callees:
+        outputs, invoked = p.routines.at(entry).outputs, _routine(p, entry, given).text
+        found = {
+            each: atom(f"got.{name}" if len(outputs) > 1 else "got", type) for each, (name, type) in outputs.items()
+        }
+        words = (p.converted(found.get(each) or p.operand(given[each]), c.UNSIGNED) for each in v.attr.outputs)
+        listed = ", ".join(cast(c.UNSIGNED, each).text for each in words)
+        statements = f"{'auto got = ' * bool(outputs)}{invoked}; return {f'{{{listed}}}' * bool(listed)};"
+        lines.append(f"    case {entry}: {{ {statements} }}")
+    return atom("\n".join([*lines, "    default: __trap(); __builtin_unreachable();", "    }", "}()"]), results)
 
 
 def _system_call(p: CudaPrinter, v: Value) -> Expression:

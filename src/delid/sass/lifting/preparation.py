@@ -8,7 +8,16 @@ from delid.sass.analysis.flow import control_flow
 from delid.sass.analysis.liveness import Registers
 from delid.sass.analysis.ssa import Analysis, analyse
 from delid.sass.code import KernelCode
-from delid.sass.instruction import Address, Immediate, Instruction, Label, Register, RegisterOperand
+from delid.sass.instruction import (
+    INSTRUCTION_BYTES,
+    Address,
+    Immediate,
+    Instruction,
+    Label,
+    Operand,
+    Register,
+    RegisterOperand,
+)
 
 STACK_POINTER = Register("R", 1)
 _PLACEHOLDERS = ("NOP", "NANOSLEEP", "FENCE")
@@ -24,60 +33,50 @@ class Prepared:
 
 
 def prepared(code: KernelCode) -> Prepared:
+    """A branch on divergence only picks a slower way to wait for a mask, which `__shfl_sync` and the like do anyway."""
     originals = {each.address: each for each in code.instructions}
     last = max((each.address for each in code.instructions if each.opcode != "NOP"), default=0)
     preserved, saving = _saved_registers(code)
-    instructions = tuple(
-        _nothing(each) if each.address in saving else _rewritten(each) if each.address < last else each
-        for each in code.instructions
+    changed = {address: _as(originals[address], "NOP") for address in saving}
+    paths = set()
+    for address, instruction in originals.items():
+        if instruction.opcode in _PLACEHOLDERS and address < last:
+            changed[address] = _as_wait(instruction, instruction.operands)
+        elif instruction.opcode == "BRA" and {"DIV", "CONV"} & set(instruction.modifiers):
+            *mask, target = instruction.operands
+            changed[address] = _as_wait(instruction, mask)
+            if "DIV" in instruction.modifiers:
+                paths.add(target.address if isinstance(target, Label) else _address_in(target))
+            elif (following := originals.get(address + INSTRUCTION_BYTES)) is not None:
+                changed[following.address] = _as(following, "BRA", target)
+                paths.add(following.address + INSTRUCTION_BYTES)
+    instructions = tuple((originals | changed).values())
+    return Prepared(
+        analyse(replace(code, instructions=instructions), preserved), originals, frozenset(filter(None, paths))
     )
-    paths = frozenset(filter(None, map(_divergent_path, code.instructions)))
-    return Prepared(analyse(replace(code, instructions=instructions), preserved), originals, paths)
 
 
-def _nothing(instruction: Instruction) -> Instruction:
-    return replace(instruction, opcode="NOP", modifiers=(), operands=(), guard=None, text="NOP")
+def _address_in(operand: Operand) -> int | None:
+    return int(operand.text, 0) if isinstance(operand, Immediate) else None
 
 
-def _is_branch(instruction: Instruction, modifier: str) -> bool:
-    return instruction.opcode == "BRA" and modifier in instruction.modifiers
+def _as(instruction: Instruction, opcode: str, *operands: Operand) -> Instruction:
+    """Semantics are remembered by an instruction's text, so that changes too."""
+    text = f"{opcode} {operands}"
+    return replace(instruction, opcode=opcode, modifiers=(), operands=operands, guard=None, text=text)
 
 
-def _divergent_path(instruction: Instruction) -> int | None:
-    if _is_branch(instruction, "CONV"):
-        return instruction.address + 16
-    match instruction.operands[-1] if _is_branch(instruction, "DIV") else None:
-        case Label(_, address):
-            return address
-        case Immediate(text):
-            return int(text, 0)
-    return None
-
-
-def _rewritten(instruction: Instruction) -> Instruction:
-    """A branch on divergence only picks a slower way to wait for a mask, which `__shfl_sync` and the like do anyway."""
-    if _is_branch(instruction, "CONV"):
-        return replace(instruction, modifiers=(), operands=instruction.operands[-1:], text=f"always {instruction.text}")
-    if not _is_branch(instruction, "DIV") and instruction.opcode not in _PLACEHOLDERS:
-        return instruction
-    values = [
-        each for each in instruction.operands if not (isinstance(each, RegisterOperand) and each.register.is_predicate)
-    ]
-    operands = tuple(values[:-1] if instruction.opcode == "BRA" else values)
-    # Semantics are remembered by an instruction's text, so that must change too.
-    text = f"as a wait: {instruction.text}"
-    return replace(
-        instruction, opcode="WARPSYNC", modifiers=() if operands else ("ALL",), operands=operands[:1], text=text
-    )
+def _as_wait(instruction: Instruction, operands: Sequence[Operand]) -> Instruction:
+    values = [each for each in operands if not (isinstance(each, RegisterOperand) and each.register.is_predicate)]
+    wait = _as(instruction, "WARPSYNC", *(values or [Immediate("0xffffffff")])[:1])
+    return replace(wait, guard=instruction.guard, text=f"{instruction.guard} {wait.text}")
 
 
 def _saved_registers(code: KernelCode) -> tuple[dict[int, Registers], set[int]]:
     """What each function saves on its stack and restores, and the instructions that do so."""
     preserved: dict[int, Registers] = {}
     saving: set[int] = set()
-    has_frames = any(each.opcode == "STL" for each in code.instructions) and any(
-        each.opcode == "RET" for each in code.instructions
-    )
+    has_frames = {"STL", "RET"} <= {each.opcode for each in code.instructions}
     for function in control_flow(code).functions if has_frames else ():
         if function.kind != "device":
             continue

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from delid.sass.analysis import c_types as c
 from delid.sass.analysis.c_types import CType
-from delid.sass.analysis.expression import Expression, atom, call, float_literal, float_of
+from delid.sass.analysis.expression import Expression, atom, call, cast, float_literal, float_of
 from delid.sass.analysis.inference import infer_types
 from delid.sass.analysis.program import ProgramPrinter
 from delid.sass.analysis.values import Form, Value
@@ -21,6 +21,7 @@ from delid.sass.lifting.prelude import Gap, Prelude, function, inline_ptx
 from delid.sass.lifting.preparation import Prepared
 from delid.sass.lifting.routines import Routines
 from delid.sass.lifting.storage import Storage
+from delid.sass.lifting.wrapping import wrapping_values
 
 Spelling = Callable[["CudaPrinter", Value], Expression | None]
 """It gives None where the spelling of pseudo-code is exact as it is."""
@@ -54,6 +55,7 @@ class CudaPrinter(ProgramPrinter):
         self.function = self.analysis.flow.functions[0]
         """The one being written."""
         self._constant_pointers = constant_pointers(self.types)
+        self._wrapping = wrapping_values(self.analysis)
         self._result_types: dict[Value, CType] = {}
 
     @cached_property
@@ -73,6 +75,9 @@ class CudaPrinter(ProgramPrinter):
         self.reads(value)
         return self._result_types[value]
 
+    def may_wrap(self, value: Value) -> bool:
+        return value in self._wrapping
+
     def declared_type(self, value: Value) -> str:
         type = self.type_of(value)
         return f"const {type}" if value in self._constant_pointers and type.name.count("*") == 1 else type.name
@@ -85,15 +90,13 @@ class CudaPrinter(ProgramPrinter):
         return {c.FLOAT: "0.0f", c.DOUBLE: "0.0"}.get(type) or super().zero(type)
 
     def returning(self, results: Mapping[Register, Value]) -> str:
-        routine = self.routines.at(self.function.entry)
-        texts = [self.text(results[register], type) for register, (_, type) in routine.outputs.items()]
-        if len(texts) > 1:
-            casts = (
-                f"({type})({text})" if type.is_integer else text
-                for text, (_, type) in zip(texts, routine.outputs.values(), strict=True)
-            )
-            return f"return {{{', '.join(casts)}}};"
-        return f"return {texts[0]};" if texts else "return;"
+        outputs = self.routines.at(self.function.entry).outputs
+        values = [(self.operand(results[register], type), type) for register, (_, type) in outputs.items()]
+        if len(values) < 2:
+            return f"return {values[0][0].text};" if values else "return;"
+        # Between braces C++ changes no sign by itself.
+        fields = (value if value.type == type else cast(type, value) for value, type in values)
+        return f"return {{{', '.join(each.text for each in fields)}}};"
 
     def leaving(self) -> str:
         gap = Gap(self.code.symbol, None, "a jump, or the end of the code", "what follows is not in the file")

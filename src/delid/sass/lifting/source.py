@@ -153,34 +153,22 @@ class _Kernel:
     def _stack(self) -> list[str]:
         if not _mentions(self._text, LOCAL):
             return []
-        element, frame = self._stack_element(), self._types.addresses.frame_bytes
-        routines = self._printer.routines
-        deeper = [
-            each.entry for each in self._bodies if each.kind == "device" and LOCAL in routines.at(each.entry).inherited
-        ]
-        if not deeper:
-            return [f"__align__(16) {element} {LOCAL}[{length(frame, element)}];"]
-        below = length(
-            _RECURSION_STACK_BYTES
-            if any(each in routines.reachable(each) for each in deeper)
-            else self._callee_frames(),
-            element,
-        )
-        return [
-            f"__align__(16) {element} stack[{below + length(frame, element)}];",
-            f"{element}* const {LOCAL} = stack + {below};",
-        ]
+        element = self._stack_element()
+        own, below = length(self._types.addresses.frame_bytes, element), self._callee_frames() // element.size
+        if not below:
+            return [f"__align__(16) {element} {LOCAL}[{own}];"]
+        return [f"__align__(16) {element} stack[{below + own}];", f"{element}* const {LOCAL} = stack + {below};"]
 
     def _callee_frames(self) -> int:
-        """Enough for all the functions at once, in whole 16 bytes."""
-        steps = self._prepared.analysis.steps.values()
-        moves = (step.writes.get(STACK_POINTER) for step in steps)
-        sizes = (
-            -signed(each.args[1].attr, 32)
-            for each in moves
-            if each and each.args and each.args[0].op is Form.INPUT and each.args[-1].op is Op.CONST
-        )
-        return -(-sum(size for size in sizes if size > 0) // 16) * 16
+        """Bytes below the kernel's own frame: enough for all its functions at once."""
+        routines, sizes = self._printer.routines, []
+        for address, step in self._prepared.analysis.steps.items():
+            moved = step.writes.get(STACK_POINTER)
+            if moved and moved.op is Op.ADD and moved.args[0].op is Form.INPUT and moved.args[1].op is Op.CONST:
+                entry = self._flow.function_of[address].entry
+                is_recursive = entry in routines.reachable(entry)
+                sizes.append(_RECURSION_STACK_BYTES if is_recursive else max(-signed(moved.args[1].attr, 32), 0))
+        return -(-sum(sizes) // 16) * 16
 
     def _notes(self, head: str) -> Iterator[str]:
         code = self._code

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from delid.sass.analysis.bits import possible_ones
 from delid.sass.analysis.blocks import RETURN, START, Function
+from delid.sass.analysis.graph import Graph
 from delid.sass.analysis.program.shape import shape_of
-from delid.sass.analysis.program.switches import Ranges, common, compared, jump_table, members, ranges_of
+from delid.sass.analysis.program.switches import Ranges, common, compared, jump_table, members
 from delid.sass.analysis.ssa import CONVERGENCE, Analysis
 from delid.sass.analysis.values import Form, Value
 from delid.sass.instruction import Register
@@ -146,9 +147,10 @@ def _join_comparisons(graph: Pieces, analysis: Analysis) -> None:
     ways_in = Counter(edge.target for piece in graph.pieces.values() for edge in piece.edges)
     inside: set[int] = set()
     for at, piece in graph.pieces.items():
-        if at in inside or (subject := compared(piece.condition)) is None or piece.cases:
+        if at in inside or piece.cases or (test := compared(analysis.graph, piece.condition)) is None:
             continue
-        leaves, passed = _leaves(graph, analysis, piece, ways_in)
+        subject = test[0]
+        leaves, passed = _leaves(graph, analysis.graph, piece, subject, ways_in)
         leaves.sort(key=lambda leaf: sum(high - low + 1 for low, high in leaf[1]))
         labels = [tuple(islice(members(ranges), _MOST_LABELS + 1)) for _, ranges in leaves[:-1]]
         if len(labels) >= _FEWEST_CASES and all(
@@ -162,20 +164,21 @@ def _join_comparisons(graph: Pieces, analysis: Analysis) -> None:
 
 
 def _leaves(
-    graph: Pieces, analysis: Analysis, root: Piece, ways_in: Counter[int]
+    graph: Pieces, g: Graph, root: Piece, subject: Value, ways_in: Counter[int]
 ) -> tuple[list[tuple[Edge, Ranges]], list[int]]:
     """The edges out of a tree of comparisons, each with the values that take it, and the pieces on the way."""
-    g, subject = analysis.graph, compared(root.condition)
-    assert subject is not None
+
+    def sides(piece: Piece) -> list[Ranges]:
+        tests = [piece.condition, g.invert(piece.condition)] if piece.condition and not piece.cases else []
+        return [found[1] for test in tests if (found := compared(g, test)) and found[0] is subject]
+
     leaves: list[tuple[Edge, Ranges]] = []
     passed, pending = [], [(root, [(0, possible_ones(g, subject))])]
     while pending:
         piece, reaching = pending.pop()
-        assert piece.condition is not None
-        for edge, test in zip(piece.edges, (piece.condition, g.invert(piece.condition)), strict=True):
-            inner, ranges = graph.pieces.get(edge.target), common(reaching, ranges_of(test))
-            is_private = inner is not None and ways_in[edge.target] == 1 and not inner.effects and not edge.moves
-            if inner and is_private and compared(inner.condition) is subject:
+        for edge, side in zip(piece.edges, sides(piece), strict=True):
+            inner, ranges = graph.pieces.get(edge.target), common(reaching, side)
+            if inner and ways_in[edge.target] == 1 and not inner.effects and not edge.moves and sides(inner):
                 passed.append(edge.target)
                 pending.append((inner, ranges))
             elif known := next((leaf for leaf in leaves if leaf[0] == edge), None):

@@ -19,7 +19,7 @@ _LONGEST_WAIT = 64
 _FREE = (Op.BITCAST, Op.ITEM, Form.RESULT, Op.ZEXT, Op.SEXT, Op.TRUNC, Op.FNEG, Op.FLUSH)
 """Written again at each use, as is a negated condition."""
 _GIVEN = (Op.CONST, Form.PARAMETER, Form.BUILTIN)
-_INLINED_EFFECTS = (Op.LOAD, Op.SHUFFLE, Op.BALLOT, Op.MATCH, Op.REDUCE, Op.ATOMIC, Op.SELECT, Op.BARRIER)
+_INLINED_EFFECTS = (Op.LOAD, Op.SHUFFLE, Op.BALLOT, Op.MATCH, Op.REDUCE, Op.ATOMIC, Op.SELECT, Op.BARRIER, Form.CALL)
 
 
 class Position(NamedTuple):
@@ -187,7 +187,8 @@ class Schedule:
     def _can_wait(self, effect: Value, use: Position) -> bool:
         """Whether an effect may be written inside its one use."""
         at, slot = self._pinned[effect]
-        if effect.op not in _INLINED_EFFECTS or effect.type is Ty.WORDS or use.piece != at:
+        is_several = effect.type is Ty.WORDS and not (effect.op is Form.CALL and effect.attr.entry is not None)
+        if effect.op not in _INLINED_EFFECTS or is_several or use.piece != at:
             return False
         if use.slot - slot > _LONGEST_WAIT:
             return False

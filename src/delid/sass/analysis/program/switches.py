@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
+from delid.sass.analysis.bits import possible_ones
+from delid.sass.analysis.graph import Graph
 from delid.sass.analysis.linear import sum_form
 from delid.sass.analysis.ssa import Analysis
 from delid.sass.analysis.values import Value, signed
@@ -31,11 +33,18 @@ def jump_table(analysis: Analysis, address: Value, targets: tuple[int, ...]) -> 
     return address, tuple((target,) for target in targets)
 
 
-def compared(test: Value | None) -> Value | None:
-    """The integer that a test compares with a constant."""
+def compared(g: Graph, test: Value | None) -> tuple[Value, Ranges] | None:
+    """The integer that a test compares with constants, and where the test holds. `x - 2 < 3` is a test of x."""
     if test is None or test.op is not Op.COMPARE or test.args[0].type.is_float or test.args[1].op is not Op.CONST:
         return None
-    return test.args[0]
+    subject, mask = test.args[0], test.args[0].mask
+    if subject.op is Op.AND and subject.args[1].constant in (0xFF, 0xFFFF):
+        subject, mask = subject.args[0], subject.args[1].attr
+    if subject.op is not Op.ADD or subject.args[1].op is not Op.CONST or possible_ones(g, subject.args[0]) > mask:
+        return test.args[0], ranges_of(test)
+    first, wrapped = -subject.args[1].attr & mask, common(ranges_of(test), [(0, mask)])
+    moved = [(low + step, high + step) for step in (first, first - mask - 1) for low, high in wrapped]
+    return subject.args[0], common(moved, [(0, mask)])
 
 
 def ranges_of(test: Value) -> Ranges:

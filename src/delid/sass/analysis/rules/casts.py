@@ -1,6 +1,6 @@
 """Changes of width and of type, and the permutations of bytes that amount to them."""
 
-from delid.sass.analysis.bits import is_never_negative
+from delid.sass.analysis.bits import is_never_negative, possible_ones
 from delid.sass.analysis.graph import Graph, rule
 from delid.sass.analysis.values import Value
 from delid.sass.ir.primitives import Op, Ty
@@ -25,6 +25,8 @@ def extended(g: Graph, v: Value) -> Value | None:
         return operand
     if operand.op is Op.ZEXT or operand.op is v.op:
         return g.make(operand.op, v.type, *operand.args)
+    if operand.op is Op.TRUNC and operand.args[0].type is v.type and possible_ones(g, operand.args[0]) <= operand.mask >> 1:
+        return operand.args[0]
     if v.op is Op.SEXT and is_never_negative(g, operand):
         return g.make(Op.ZEXT, v.type, operand)
     return None

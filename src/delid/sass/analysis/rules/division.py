@@ -5,11 +5,12 @@ from itertools import permutations
 
 from delid.sass.analysis.bits import possible_ones
 from delid.sass.analysis.graph import Graph, join_rule, rule
-from delid.sass.analysis.linear import linear_form
+from delid.sass.analysis.linear import linear_form, low_form
 from delid.sass.analysis.patterns import Pattern, match, mufu, of
 from delid.sass.analysis.rules.library import routine_of
 from delid.sass.analysis.rules.wide import is_whole
 from delid.sass.analysis.values import Form, Value, signed, walk
+from delid.sass.instruction import INSTRUCTION_BYTES
 from delid.sass.ir.primitives import Comparison, Op, Ty
 
 _A, _B, _MAGIC = Pattern(), Pattern(), of(Op.CONST)
@@ -118,49 +119,68 @@ def wide_by_variable(g: Graph, incoming: Sequence[Value]) -> Value | None:
     """A routine divides 64-bit numbers, unless both fit in 32 bits."""
     distinct = list(dict.fromkeys(incoming))
     for fast, slow in (distinct, distinct[::-1]) if len(distinct) == 2 else ():
-        narrow = fast.args[0] if fast.op is Op.ZEXT else fast
-        if narrow.op not in (Form.DIVIDE, Form.REMAINDER) or narrow.attr or narrow.type is not Ty.B32:
+        fast = fast.args[0] if fast.op is Op.ZEXT else fast
+        if fast.type is not Ty.B32:
             continue
-        calls = {each for each in walk([slow], stop=lambda each: each.site is not None or _is_early(each, narrow))}
-        for call in (each for each in calls if each.op is Form.CALL):
-            if whole := _wide_result(g, call, narrow, slow):
-                return whole
+        if fast.constant == 0 and (whole := g.memo.get(wide_by_variable, {}).get(slow)):
+            return g.high(whole)
+        factors = (each for term in linear_form(g, fast).terms for each in (term.args if term.op is Op.MUL else [term]))
+        for narrow in factors if fast.op in (Op.SUB, Op.ADD, Form.DIVIDE, Form.REMAINDER) else ():
+            if (
+                narrow.op in (Form.DIVIDE, Form.REMAINDER)
+                and not narrow.attr
+                and (whole := _widened(g, narrow, fast, slow))
+            ):
+                return g.make(Op.TRUNC, slow.type, whole)
     return None
 
 
-def _is_early(value: Value, narrow: Value) -> bool:
-    return value.number <= max(each.number for each in narrow.args)
-
-
-def _wide_result(g: Graph, call: Value, narrow: Value, slow: Value) -> Value | None:
-    operation, _, type = call.attr.name.rpartition("__cuda_sm20_")[2].partition("_")
-    operands = _wide_operands(g, list(call.args), *narrow.args)
-    if operands is None or operation not in ("div", "rem") or type not in ("s64", "u64"):
+def _widened(g: Graph, narrow: Value, fast: Value, slow: Value) -> Value | None:
+    """What the routine's result is, or what is made from it, given the 32-bit division beside it."""
+    newest = max(each.number for each in narrow.args)
+    beneath = walk([slow], stop=lambda each: each.site is not None or each.number <= newest)
+    call = next((each for each in beneath if each.op is Form.CALL and "__cuda_sm20_" in each.attr.name), None)
+    operands = _wide_operands(g, call, *narrow.args) if call else None
+    if call is None or operands is None:
         return None
-    assert isinstance(narrow.op, Form)
-    whole = g.make(narrow.op, Ty.B64, *operands, attr=type == "s64")
-    if (operation == "div") == (narrow.op is Form.DIVIDE):
-        return g.make(Op.TRUNC, slow.type, whole) if routine_of(slow) is call else None
-    # With the quotient at hand, the remainder is a multiplication away.
-    a, b = (g.make(Op.TRUNC, slow.type, each) for each in operands)
+    operation = "div" if narrow.op is Form.DIVIDE else "rem"
+    if not call.attr.name.endswith((f"_{operation}_s64", f"_{operation}_u64")):
+        return None
+    whole = g.make(narrow.op, Ty.B64, *operands, attr=call.attr.name.endswith("s64"))
     results = [g.make(Form.RESULT, Ty.B32, call, attr=each) for each in call.attr.outputs]
-    quotients = results if slow.type is Ty.B32 else [g.pack(*pair) for pair in permutations(results, 2)]
-    products = (g.binary(Op.MUL, *factors) for each in quotients for factors in ((each, b), (b, each)))
-    is_remainder = operation == "div" and any(_equal(g, slow, g.binary(Op.SUB, a, each)) for each in products)
-    return g.make(Op.TRUNC, slow.type, whole) if is_remainder else None
+    for low in results:
+        if fast is narrow and g.make(Op.TRUNC, Ty.B32, slow) is low and routine_of(slow) is call:
+            found = whole
+        elif operation == "div" and _is_rest(g, fast, narrow, *narrow.args) and _is_rest(g, slow, low, *narrow.args):
+            found = g.binary(Op.SUB, operands[0], g.binary(Op.MUL, whole, operands[1]))
+        else:
+            continue
+        g.memo.setdefault(wide_by_variable, {}).update({high: whole for high in results if high is not low})
+        return found
+    return None
 
 
-def _wide_operands(g: Graph, words: list[Value], low_a: Value, low_b: Value) -> tuple[Value, Value] | None:
+def _is_rest(g: Graph, value: Value, quotient: Value, a: Value, b: Value) -> bool:
+    """In the lower 32 bits."""
+    products = (g.binary(Op.MUL, quotient, b), g.binary(Op.MUL, b, quotient))
+    return any(low_form(g, value) == low_form(g, g.binary(Op.SUB, a, each)) for each in products)
+
+
+def _wide_operands(g: Graph, call: Value, low_a: Value, low_b: Value) -> tuple[Value, Value] | None:
     """The routine has no calling convention, so the upper halves are told apart by what they join up with."""
+    words = [each for each in call.args if each.constant != (call.site or 0) + INSTRUCTION_BYTES]
+    if len(words) == 2 and low_b.op is Op.TRUNC and low_b.args[0].op is Form.PARAMETER:
+        # Given the same divisor by all its callers, it reads that itself.
+        words += [low_b, g.high(low_b.args[0])]
     for low in (low_a, low_b):
-        if low not in words:
+        if (same := next((each for each in words if low_form(g, each) == low_form(g, low)), None)) is None:
             return None
-        words.remove(low)
-    readings = [(g.pack(low_a, first), g.pack(low_b, second)) for first, second in permutations(words, 2)]
-    joined = [sum(is_whole(each) and each.op is not Op.ZEXT for each in reading) for reading in readings]
-    if len(words) != 2 or (joined[0] == joined[1] and readings[0] != readings[1]):
+        words.remove(same)
+    if len(words) != 2:
         return None
-    return readings[joined[1] > joined[0]]
+    readings = [(g.pack(low_a, first), g.pack(low_b, second)) for first, second in permutations(words)]
+    joined = [sum(is_whole(each) and each.op is not Op.ZEXT for each in reading) for reading in readings]
+    return None if joined[0] == joined[1] and readings[0] != readings[1] else readings[joined[1] > joined[0]]
 
 
 def _divisor(magic: int, shift: int, largest: int) -> int | None:

@@ -42,7 +42,7 @@ _LARGEST_FACTOR_SHIFT = 12
 
 def _own(p: Printer, v: Value) -> CType:
     own = p.types.of(v)
-    return own if own.is_integer else c.integer(v.type.bits // 8, signed=False)
+    return own if own.is_integer and not p.may_wrap(v) else c.integer(v.type.bits // 8, signed=False)
 
 
 def _usual_type(left: CType, right: CType) -> CType:
@@ -57,7 +57,8 @@ def _in_own_width(p: Printer, v: Value, left: Expression, symbol: str, right: Ex
         type = _usual_type(left.type, c.INT)
     may_overflow = p.exact and own.kind == "unsigned" and type.kind == "signed" and symbol in ("+", "-", "*", "<<")
     if own.size >= 4 and (type.size < own.size or may_overflow):
-        left, type = cast(own, left), own
+        is_cast = left.precedence is Binding.PREFIX and left.type.size == own.size
+        left, type = cast(own, left._replace(text=left.text.removeprefix(f"({left.type})" * (is_cast and p.exact)))), own
     result = infix(left, symbol, right, type)
     return cast(own, result) if own.size < 4 else result
 
@@ -100,7 +101,8 @@ def bitwise(p: Printer, v: Value) -> Expression:
 def unary(p: Printer, v: Value) -> Expression:
     if v.type is Ty.PRED:
         return prefix("!", p.operand(v.args[0]))
-    result = prefix("~" if v.op is Op.NOT else "-", p.integer(v.args[0]))
+    operand = p.with_sign(v.args[0], signed=False) if p.may_wrap(v) else p.integer(v.args[0])
+    result = prefix("~" if v.op is Op.NOT else "-", operand)
     return cast(_own(p, v), result) if v.type.bits < 32 else result
 
 
