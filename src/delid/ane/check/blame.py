@@ -1,28 +1,31 @@
 """Finds the operators whose own error reaches an output, and not those that only pass it on."""
 
-import bisect
-from collections import ChainMap, Counter
-from collections.abc import Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from delid.ane.check.distance import FP16_MAX, Tensors, as_read, distance, farthest
-from delid.ane.check.layers import Layer, Survey
+from delid.ane.check.distance import FP16_MAX, Distance, Tensors, as_read, distance, farthest
+from delid.ane.check.layers import Isolate, Layer, Scene, Survey
 from delid.ane.check.reference import Reference
+from delid.ane.compiler.placement import Operator
+from delid.core.progress import Progress
 
 _NEGLIGIBLE = 1e-3
 """About what fp16 rounding adds anyway."""
 _TRACED_OF_A_KIND = 3
+"""A trace may cost two passes through the model, and a model repeats its blocks."""
 _SHARE_OF_A_CULPRIT = 1 / 3
 
 
 @dataclass(frozen=True)
 class Suspect:
     layer: Layer
+    exact: Tensors
+    """Holds its inputs and results in fp32."""
     is_culprit: bool
-    impact: float | None
-    """The error of the outputs if it alone ran on the ANE; None if it was judged by others like it."""
+    impact: Distance | None = None
+    """The error of the outputs if it alone ran on the ANE; None if that was not traced."""
 
 
 def overflows(layer: Layer) -> bool:
@@ -30,61 +33,71 @@ def overflows(layer: Layer) -> bool:
     return out_of_range or layer.saturated > 0 or layer.overflows_inside
 
 
-def find_suspects(reference: Reference, survey: Survey, output_error: float, tolerance: float) -> list[Suspect]:
-    """The operators that add more error than the tolerance, in the order that they run."""
-    suspects = list(_by_own_error(reference, survey, output_error > tolerance, tolerance))
-    if output_error > tolerance and not any(suspect.is_culprit for suspect in suspects):
-        suspects += _by_bisection(reference, survey, tolerance)
-    return suspects
+def trace_suspects(
+    reference: Reference, scenes: Sequence[Scene], tolerance: float, progress: Progress
+) -> Iterator[Suspect]:
+    """Judge layers with a large error of their own by what it does to the outputs. Any overflow there counts."""
+    traced: dict[tuple[str, bool], list[Suspect]] = defaultdict(list)
+    for done, scene in enumerate(scenes):
+        progress("tracing errors", done, len(scenes))
+        layer, is_overflow = scene.layer, overflows(scene.layer)
+        alike = traced[layer.operator.kind, is_overflow]
+        cleared = [each for each in alike if not each.is_culprit and each.layer.distance.worst >= layer.distance.worst]
+        if sum(each.is_culprit for each in alike) >= _TRACED_OF_A_KIND:
+            yield Suspect(layer, scene.exact, True)
+        elif is_overflow or len(cleared) < _TRACED_OF_A_KIND:
+            impact = _impact(reference, scene)
+            is_culprit = impact.worst > _NEGLIGIBLE if is_overflow else impact.judged > tolerance
+            alike.append(Suspect(layer, scene.exact, is_culprit, impact))
+            yield alike[-1]
 
 
-def _by_own_error(reference: Reference, survey: Survey, outputs_are_wrong: bool, tolerance: float) -> Iterator[Suspect]:
-    culprits: Counter[tuple[str, bool]] = Counter()
-    for layer in survey.layers:
-        is_overflow = overflows(layer)
-        if layer.distance.worst <= tolerance or layer.error.inherits or not (is_overflow or outputs_are_wrong):
-            continue
-        kind = layer.operator.kind, is_overflow
-        if culprits[kind] >= _TRACED_OF_A_KIND:  # Each trace may cost a pass through the model.
-            yield Suspect(layer, True, None)
-            continue
-        impact = _impact(reference, survey.exact, layer)
-        is_culprit = impact > (_NEGLIGIBLE if is_overflow else tolerance)
-        culprits[kind] += is_culprit
-        yield Suspect(layer, is_culprit, impact)
-
-
-def _impact(reference: Reference, exact: Tensors, layer: Layer) -> float:
+def _impact(reference: Reference, scene: Scene) -> Distance:
     """Follow the layer's results through the rest of the model in fp32, for as long as they make a difference."""
-    outputs = reference.graph.outputs
-    changed = {name: value if name in outputs else as_read(value) for name, value in layer.results.items()}
-    tensors = ChainMap(changed, dict(exact))
-    for operator in reference.operators[reference.operators.index(layer.operator) + 1 :]:
+    outputs, first = reference.graph.outputs, scene.layer.operator
+    exact = dict(scene.exact)
+    changed = {name: value if name in outputs else as_read(value) for name, value in scene.results.items()}
+    for operator in reference.operators[reference.operators.index(first) + 1 :]:
+        if not changed:
+            break
+        exact |= reference.run(operator, exact)
         if not changed.keys().isdisjoint(operator.inputs):
-            for name, value in reference.run(operator, tensors).items():
+            for name, value in reference.run(operator, ChainMap(changed, exact)).items():
                 if distance(value, exact[name]).worst > _NEGLIGIBLE / 10:
                     changed[name] = as_read(value)
-    return farthest(tensors, exact, outputs).worst
+        reference.forget(operator, exact, changed)
+    return farthest(changed, exact, changed.keys() & outputs)
 
 
-def _by_bisection(reference: Reference, survey: Survey, tolerance: float) -> list[Suspect]:
-    """Move the border between the ANE and fp32 until the outputs break.
+def bisect_for_culprit(
+    reference: Reference, feed: Tensors, isolate: Isolate, survey: Survey, tolerance: float, progress: Progress
+) -> Suspect | None:
+    """Run the model's start on the ANE and the rest in fp32, and move the border until the outputs break.
 
     This finds an error that is small where it arises and is magnified later, such as one row that underflows.
     """
+    operators, outputs = reference.operators, reference.graph.outputs
 
-    @cache
-    def error_with(count: int) -> float:
-        start = reference.operators.index(survey.layers[count - 1].operator) + 1 if count else len(reference.operators)
-        tensors: dict[str, Any] = dict(survey.carried if count else survey.exact)
-        for operator in reference.operators[start:]:
-            tensors |= reference.run(operator, tensors)
-        return farthest(tensors, survey.exact, reference.graph.outputs).worst
+    def advance(tensors: Tensors, steps: Sequence[Operator], on_ane: bool) -> dict[str, Any]:
+        live = dict(tensors)
+        for operator in steps:
+            live |= isolate(operator).run(live) if on_ane and operator.tasks else reference.run(operator, live)
+            reference.forget(operator, live)
+        return live
 
-    final = min(error_with(len(survey.layers)), 1.0)
-    count = bisect.bisect_left(range(len(survey.layers)), final / 2, key=error_with)
-    if count == 0:
-        return []
-    jump = error_with(count) - error_with(count - 1)
-    is_decisive = jump > max(tolerance, _SHARE_OF_A_CULPRIT * final)
-    return [Suspect(survey.layers[count - 1], True, jump)] if is_decisive else []
+    final = farthest(survey.carried, survey.exact, outputs).judged
+    low, high, errors, at_low = 0, len(operators), [0.0, final], reference.start(feed)
+    while high - low > 1:
+        progress("bisecting", len(operators) - (high - low), len(operators))
+        middle = (low + high) // 2
+        at_middle = advance(at_low, operators[low:middle], on_ane=True)
+        error = farthest(advance(at_middle, operators[middle:], on_ane=False), survey.exact, outputs).judged
+        if error > min(final, 1) / 2:
+            high, errors[1] = middle, error
+        else:
+            low, errors[0], at_low = middle, error, at_middle
+    layer = next((layer for layer in survey.layers if layer.operator is operators[low]), None)
+    if layer is None or errors[1] - errors[0] <= max(tolerance, _SHARE_OF_A_CULPRIT * min(final, 1)):
+        return None
+    exact = advance(reference.start(feed), operators[:low], on_ane=False)
+    return Suspect(layer, exact | reference.run(layer.operator, exact), True)

@@ -10,6 +10,7 @@ from delid.ane.compiler.placement import Operator, Rounding
 from delid.core.findings import Finding, Severity
 
 _SMALLEST_FP16 = 2.0**-24
+_DUST = 0.01
 _MULTIPLYING = (*PRODUCT_KINDS, "Mul", "Div")
 
 
@@ -18,7 +19,7 @@ def constant_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[F
         for constant in operator.constants:
             if constant.infinite:
                 yield _infinite(operator, constant)
-            if constant.zeroed and not _is_second_epsilon(graph, operator):
+            if constant.zeroed > _DUST * constant.size and not _is_second_epsilon(graph, operator):
                 yield _zeroed(operator, constant)
 
 

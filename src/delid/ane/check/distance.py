@@ -18,6 +18,7 @@ FINITE_MASK = 1e4
 _MASK = -1e8
 """No activation is this low. Such a value only stands for "leave this out"."""
 _INFINITY_AS_READ = 65536.0
+_OUTLIERS_OF_NOISE = 5
 
 Tensors = Mapping[str, Any]
 
@@ -32,6 +33,11 @@ class Distance:
     @property
     def worst(self) -> float:
         return max(self.overall, self.peak)
+
+    @property
+    def judged(self) -> float:
+        """What an output's tolerance is held against. Noise has its outliers too, so the peak counts for less."""
+        return max(self.overall, self.peak / _OUTLIERS_OF_NOISE)
 
 
 def is_float(value: Any) -> bool:
@@ -51,11 +57,21 @@ def distance(got: Any, exact: Any) -> Distance:
     if not _MASK < exact.min() <= exact.max() < math.inf:
         counts = np.isfinite(exact) & ((exact > _MASK) | (got > -FINITE_MASK / 2))
         got, exact = got[counts], exact[counts]
-    difference = np.subtract(got, exact, dtype=np.float64)
-    if not np.isfinite(difference).all():
+    with np.errstate(over="ignore"):
+        difference = got - exact
+    gap = _magnitude(difference)
+    if not math.isfinite(gap):
         return Distance(math.inf, math.inf)
-    overall = np.linalg.norm(difference) / (np.linalg.norm(exact.astype(np.float64)) or 1)
-    return Distance(float(overall), largest(difference) / (largest(exact) or 1))
+    return Distance(_norm(difference) / (_norm(exact) or 1), gap / (_magnitude(exact) or 1))
+
+
+def _magnitude(values: Array) -> float:
+    return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
+
+
+def _norm(values: Array) -> float:
+    """Without BLAS, whose spinning threads would take the cores from the engine."""
+    return math.sqrt(np.einsum("i,i", values, values, dtype=np.float64))
 
 
 def farthest(got: Tensors, exact: Tensors, names: Iterable[str]) -> Distance:
@@ -63,12 +79,12 @@ def farthest(got: Tensors, exact: Tensors, names: Iterable[str]) -> Distance:
     return Distance(max((one.overall for one in each), default=0), max((one.peak for one in each), default=0))
 
 
-def largest(*values: Any) -> float:
+def largest(value: Any) -> float:
     """The largest finite magnitude, masks aside."""
-    sizes = (
-        np.abs(value).max(initial=0, where=(value > _MASK) & (value < math.inf)) for value in values if is_float(value)
-    )
-    return float(max(sizes, default=0))
+    if not is_float(value):
+        return 0.0
+    size = _magnitude(value)
+    return size if size < -_MASK else _magnitude(value[(value > _MASK) & (value < math.inf)])
 
 
 def rounded(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from delid.ane.check import sources
-from delid.ane.compiler.graph.model import Graph
+from delid.ane.compiler.graph.model import FLOAT_TYPES, Graph
 from delid.ane.compiler.placement import Operator, Reason
 from delid.core.findings import Finding, Severity
 
@@ -21,8 +21,8 @@ _EVIDENCE = {"rank": sources.LIMITS, "size": sources.LIMITS, "declared": sources
 
 def fallback_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[Finding]:
     """A fallback is avoidable if it interrupts work on the ANE, takes real work from it, or has a plain cure."""
-    after_ane = _reached_from_ane(operators, forwards=True)
-    before_ane = _reached_from_ane(reversed(operators), forwards=False)
+    after_ane = _reached_from_ane(graph, operators, forwards=True)
+    before_ane = _reached_from_ane(graph, reversed(operators), forwards=False)
     total_macs = sum(operator.macs for operator in operators)
     for operator in operators:
         reason = operator.reason
@@ -42,7 +42,13 @@ def fallback_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[F
         )
 
 
-def _reached_from_ane(operators: Iterable[Operator], forwards: bool) -> set[str]:
+def omitted_stage_findings(stages: Iterable[str]) -> Iterator[Finding]:
+    for stage in stages:
+        message = "this stage of the pipeline is no neural network, so it was left out; the outputs are those before it"
+        yield Finding("omitted-stage", Severity.NOTE, stage, message)
+
+
+def _reached_from_ane(graph: Graph, operators: Iterable[Operator], forwards: bool) -> set[str]:
     """The operators that work on the ANE leads to, or, backwards, that lead to it."""
     tensors: set[str] = set()
     reached = set()
@@ -50,7 +56,8 @@ def _reached_from_ane(operators: Iterable[Operator], forwards: bool) -> set[str]
         near, far = (operator.inputs, operator.outputs) if forwards else (operator.outputs, operator.inputs)
         if not tensors.isdisjoint(near):
             reached.add(operator.name)
-        if operator.name in reached or operator.tasks:
+        is_work = bool(operator.tasks) and graph.element_type(operator.outputs[0]) in FLOAT_TYPES
+        if is_work or operator.name in reached:
             tensors.update(far)
     return reached
 

@@ -1,9 +1,8 @@
 """Faults that were seen on silicon, found from the shape of the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from delid.ane.check import sources
-from delid.ane.check.distance import largest
 from delid.ane.check.layers import Survey
 from delid.ane.check.reference import Reference
 from delid.ane.chips import Basis, Chip, load_chip
@@ -27,21 +26,23 @@ def softplus_cliff(operator: Operator, severity: Severity, largest_input: float 
         severity,
         operator.name,
         f"on the ANE, {operator.kind} drops to 0 for inputs above {_SOFTPLUS_CLIFF}",
-        "its inputs are not known" if largest_input is None else f"its input reaches {largest_input:.5g}",
+        "its inputs are not known"
+        if largest_input is None
+        else f"its input reaches a magnitude of {largest_input:.5g}",
         "write softplus as relu(x) + log(1 + exp(-abs(x)))",
         sources.SOFTPLUS_CLIFF,
     )
 
 
-def softplus_findings(reference: Reference, survey: Survey | None) -> Iterator[Finding]:
+def softplus_findings(operators: Sequence[Operator], survey: Survey | None) -> Iterator[Finding]:
     """For those that were not seen to fail: a warning with no inputs to go by, else a note."""
     if survey is None:
-        on_ane = (operator for operator in reference.operators if operator.device == "ane")
+        on_ane = (operator for operator in operators if operator.device == "ane")
         yield from (softplus_cliff(each, Severity.WARNING, None) for each in on_ane if each.kind in SOFTPLUS_KINDS)
         return
     for layer in survey.layers:
         if layer.operator.kind in SOFTPLUS_KINDS and not layer.saturated:
-            yield softplus_cliff(layer.operator, Severity.NOTE, float(survey.exact[layer.operator.inputs[0]].max()))
+            yield softplus_cliff(layer.operator, Severity.NOTE, layer.largest_input)
 
 
 def slice_findings(reference: Reference, survey: Survey, chip: Chip) -> Iterator[Finding]:
@@ -50,7 +51,7 @@ def slice_findings(reference: Reference, survey: Survey, chip: Chip) -> Iterator
     for operator in reference.operators:
         if operator.device == "ane" and operator.kind in ("Slice", "Split"):
             (node,) = reference.nodes_of(operator)
-            peak = largest(*(survey.exact.get(name) for name in _offset_in_width(reference.graph, node)))
+            peak = max((survey.largest.get(name, 0) for name in _offset_in_width(reference.graph, node)), default=0)
             if peak > _SLICE_LIMIT:
                 yield Finding(
                     "slice-overflow",

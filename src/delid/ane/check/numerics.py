@@ -7,7 +7,7 @@ import numpy as np
 
 from delid.ane.check import sources
 from delid.ane.check.blame import Suspect, overflows
-from delid.ane.check.distance import FP16_MAX, FP16_SMALLEST_NORMAL, Tensors, is_float
+from delid.ane.check.distance import FP16_MAX, FP16_SMALLEST_NORMAL, Distance, Tensors, is_float
 from delid.ane.check.known_faults import SOFTPLUS_KINDS, softplus_cliff
 from delid.ane.check.layers import Layer, Survey
 from delid.ane.check.results import ACCUMULATOR_LIMIT
@@ -17,9 +17,9 @@ _LEAST_HEADROOM = 1.25
 _SERIOUS_DRIFT = 0.1
 
 
-def suspect_findings(suspects: Sequence[Suspect], exact: Tensors) -> Iterator[Finding]:
+def suspect_findings(suspects: Sequence[Suspect]) -> Iterator[Finding]:
     for suspect in suspects:
-        finding = _diagnosis(suspect.layer, exact)
+        finding = _diagnosis(suspect.layer, suspect.exact)
         if suspect.impact is None:
             yield finding
         elif suspect.is_culprit:
@@ -29,20 +29,18 @@ def suspect_findings(suspects: Sequence[Suspect], exact: Tensors) -> Iterator[Fi
             yield replace(finding, severity=Severity.NOTE, message=message)
 
 
-def drift_findings(survey: Survey, output_error: float, tolerance: float) -> Iterator[Finding]:
+def drift(survey: Survey, output_error: Distance, tolerance: float) -> Finding:
     """For outputs that are wrong though no one operator is to blame."""
-    own = [layer.error for layer in survey.layers if not layer.error.inherits]
-    if output_error > tolerance and own:
-        worst = max(own, key=lambda error: error.added)
-        yield Finding(
-            "drift",
-            Severity.WARNING if output_error > max(_SERIOUS_DRIFT, tolerance) else Severity.NOTE,
-            worst.name,
-            "small errors build up over the model, and no one operator is to blame; this one adds the most",
-            f"an output is {_amount(output_error)}; this operator adds {worst.added:.2%}",
-            "judge the model by its task's own metric, or keep its most sensitive layers in float32",
-            sources.FP16,
-        )
+    worst = max((layer.error for layer in survey.layers), key=lambda error: (not error.inherits, error.added))
+    return Finding(
+        "drift",
+        Severity.WARNING if output_error.overall > max(_SERIOUS_DRIFT, tolerance) else Severity.NOTE,
+        worst.name,
+        "small errors build up over the model, and no one operator is to blame; this one adds the most",
+        f"an output is {_amount(output_error)}; this operator adds {worst.added:.2%}",
+        "judge the model by its task's own metric, or keep its most sensitive layers in float32",
+        sources.FP16,
+    )
 
 
 def headroom_findings(survey: Survey) -> Iterator[Finding]:
@@ -60,8 +58,10 @@ def headroom_findings(survey: Survey) -> Iterator[Finding]:
             )
 
 
-def _amount(error: float) -> str:
-    return f"{error:.1%} off" if error < 1e3 else "out of all range"
+def _amount(error: Distance) -> str:
+    if error.overall > 1:
+        return "out of all range"
+    return f"{error.overall:.1%} off, and {error.peak:.1%} at its worst"
 
 
 def _diagnosis(layer: Layer, exact: Tensors) -> Finding:

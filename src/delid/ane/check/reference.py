@@ -17,19 +17,31 @@ _LARGEST_BUILT_IN_CONSTANT = 64
 
 
 class Reference:
-    """Weights are passed to each run, so that a session is small and one can be kept for every operator."""
+    """Weights are passed to each run and not built in, so that a session takes a millisecond to make."""
 
     def __init__(self, graph: Graph, operators: Sequence[Operator]) -> None:
         self.graph = graph
         self.operators = operators
         self._position = {node.name: index for index, node in enumerate(graph.nodes)}
-        self._sessions: dict[str, Session] = {}
+        self._last_use = {name: operator for operator in operators for name in (*operator.inputs, *operator.outputs)}
         small = {name: value for name, value in graph.constants.items() if value.size <= _LARGEST_BUILT_IN_CONSTANT}
         self._wide = dataclasses.replace(
             graph,
             constants={name: self.widened(name, value) for name, value in small.items()},
             types={name: _widened_type(value) for name, value in graph.types.items()},
         )
+
+    def start(self, feed: Tensors) -> dict[str, Any]:
+        """The tensors before the first operator runs."""
+        constants = {name: self.graph.constants[name] for name in self.graph.outputs if name in self.graph.constants}
+        return {name: self.widened(name, value) for name, value in {**constants, **feed}.items()}
+
+    def forget(self, operator: Operator, *stores: dict[str, Any]) -> None:
+        """Drop the tensors that nothing after `operator` reads, so that memory does not grow with depth."""
+        for name in (*operator.inputs, *operator.outputs):
+            if self._last_use[name] is operator and name not in self.graph.outputs:
+                for store in stores:
+                    store.pop(name, None)
 
     def nodes_of(self, operator: Operator) -> list[Node]:
         return [self.graph.nodes[index] for index in sorted(self._position[member.name] for member in operator.nodes)]
@@ -52,17 +64,13 @@ class Reference:
 
     def _run(self, operator: Operator, tensors: Tensors, prepare: Callable[[Array], Array]) -> dict[str, Any]:
         nodes = self.nodes_of(operator)
-        if operator.name not in self._sessions:
-            model = extract(self._wide, [_widened_node(node) for node in nodes], operator.outputs)
-            label = f"{operator.kind} {operator.name!r}"
-            self._sessions[operator.name] = Session(model.SerializeToString(), label, threads=1)
+        model = extract(self._wide, [_widened_node(node) for node in nodes], operator.outputs)
+        session = Session(model.SerializeToString(), f"{operator.kind} {operator.name!r}", threads=1)
         weights = [name for node in nodes for name in node.reads if name in self.graph.constants]
         feed = {name: self.graph.constants[name] for name in weights} | {
             name: tensors[name] for name in operator.inputs
         }
-        return self._sessions[operator.name].run(
-            {name: prepare(self.widened(name, value)) for name, value in feed.items()}
-        )
+        return session.run({name: prepare(self.widened(name, value)) for name, value in feed.items()})
 
 
 def _widened_type(value_type: onnx.TypeProto) -> onnx.TypeProto:

@@ -1,5 +1,6 @@
 """The one entry point: pick the front end for whatever the user brought."""
 
+import gc
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,9 @@ def _load_file(path: Path) -> onnx.ModelProto:
     if suffix == ".pt2":
         from delid.ane.frontends import pytorch
 
-        return pytorch.from_file(path)
+        translated = pytorch.from_file(path)
+        gc.collect()  # PyTorch's copy of the weights hangs in cycles.
+        return translated
     return read_onnx(path)
 
 

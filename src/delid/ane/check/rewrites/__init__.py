@@ -1,6 +1,6 @@
 """The standard rewrites. Each leaves the model's function as it is in exact arithmetic, masks aside."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from delid.ane.check.layers import Layer
 from delid.ane.check.rewrites.editing import Edit, apply_edits
@@ -14,13 +14,14 @@ from delid.core.findings import Finding, Severity
 __all__ = ["Edit", "apply_edits", "find_edits"]
 
 
-def find_edits(graph: Graph, findings: Iterable[Finding], layers: Mapping[str, Layer]) -> dict[Finding, Edit]:
+def find_edits(graph: Graph, findings: Iterable[Finding], layers: Iterable[Layer]) -> dict[Finding, Edit]:
     """The edit that answers each error or warning, where there is one. Several findings may share an edit."""
     nodes = {node.name: node for node in graph.nodes}
+    seen = {layer.operator.name: layer for layer in layers}
     edits = {}
     for finding in findings:
         if finding.severity != Severity.NOTE and finding.subject in nodes:
-            edit = _edit_for(graph, nodes[finding.subject], finding.code, layers.get(finding.subject))
+            edit = _edit_for(graph, nodes[finding.subject], finding.code, seen.get(finding.subject))
             if edit is not None:
                 edits[finding] = edit
     return edits

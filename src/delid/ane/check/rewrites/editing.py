@@ -1,4 +1,4 @@
-"""Writing the nodes of a rewrite, and putting them into a copy of the model."""
+"""Writing the nodes of a rewrite, and putting them into the model."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -59,11 +59,8 @@ class Writer:
         return self("Constant", value=numpy_helper.from_array(value))
 
 
-def apply_edits(model: onnx.ModelProto, edits: Iterable[Edit]) -> onnx.ModelProto:
+def apply_edits(model: onnx.ModelProto, edits: Iterable[Edit]) -> None:
     replacements = {name: nodes for edit in edits for name, nodes in edit.replacements.items()}
-    edited = onnx.ModelProto()
-    edited.CopyFrom(model)
-    del edited.graph.node[:]
-    for node in model.graph.node:
-        edited.graph.node.extend(replacements.get(node.name, [node]))
-    return edited
+    nodes = [new for node in model.graph.node for new in replacements.get(node.name, [node])]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
