@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from delid.core.display import Displayed
 from delid.core.errors import InputError
 from delid.sass.code import KernelCode
 from delid.sass.loading.files import Contents, open_file
@@ -24,7 +25,7 @@ class KernelNotFoundError(InputError, KeyError):
     __str__ = InputError.__str__
 
 
-class Kernel:
+class Kernel(Displayed):
     def __init__(self, unit: Unit, symbol: str, copy: int = 1) -> None:
         self._unit = unit
         self.symbol = symbol
@@ -65,7 +66,7 @@ class Kernel:
         return f"<Kernel {self.signature} for {self.arch}>"
 
 
-class Module:
+class Module(Displayed):
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
         self._instances: dict[str, Kernel] = {}

@@ -56,6 +56,18 @@ _MIN_AND_MAX = {
     "min": "template <class T> constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }",
     "max": "template <class T> constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }",
 }
+_PROMOTING = {
+    1: r"a?(?:sin|cos|tan)h?|exp2?|expm1|log(?:2|10|1p|b)?|sqrt|cbrt|erfc?|[lt]gamma|fabs|floor|ceil|trunc|round|rint",
+    2: "pow|fmax|fmin|fmod|fdim|atan2|hypot|copysign|remainder|nextafter",
+    3: "fma",
+}
+_NUMBERS = (
+    *("bool", "char", "signed char", "unsigned char", "short", "unsigned short", "int", "unsigned", "long"),
+    *("unsigned long", "long long", "unsigned long long", "float", "double"),
+)
+_AS_DOUBLE = "template <class T> struct __delid_number {};\n" + "\n".join(
+    f"template <> struct __delid_number<{name}> {{ using type = double; }};" for name in _NUMBERS
+)
 _FOR_THE_HOST = re.compile(r"cub/device/.*|thrust/(?!(?:tuple|pair|functional|complex|swap)\.h).*")
 _WELL_KNOWN = re.compile(
     r"\w+|(?:sys|bits|linux)/.*|(?:std\w+|math|float|limits|string|time|assert|ctype|errno|inttypes|unistd|malloc|memory"
@@ -89,10 +101,19 @@ def prelude(code: str, words: Set[str]) -> str:
     lines += [
         f"#include <cuda/std/{name}>" for name, held in _MACRO_HEADERS.items() if any(map(held.fullmatch, supplied))
     ]
+    promoting = [(name, count) for count, names in _PROMOTING.items() for name in words if re.fullmatch(names, name)]
+    lines += [_AS_DOUBLE, *(_promoting(name, count) for name, count in sorted(promoting))] if promoting else []
     qualified = set(re.findall(r"(?<!cuda::)\bstd::(\w++)", code))
     if re.search(r"\busing\s++namespace\s++std\b", code):
         qualified |= {word for word in words if re.fullmatch(f"{_LIBRARY['limits']}|{_LIBRARY['type_traits']}", word)}
     return "\n".join([*lines, *filter(None, map(_in_std, sorted(qualified))), ""])
+
+
+def _promoting(name: str, count: int) -> str:
+    """<cmath> computes in double when the arguments are not all floats, as in `pow(x, 2.5)` and `sqrt(n)`."""
+    types = ", ".join(f"class T{i}, class D{i} = typename __delid_number<T{i}>::type" for i in range(count))
+    parameters, arguments = (", ".join(form.format(i) for i in range(count)) for form in ("T{0} x{0}", "D{0}(x{0})"))
+    return f"template <{types}> __device__ inline double {name}({parameters}) {{ return {name}({arguments}); }}"
 
 
 def _in_std(name: str) -> str | None:
