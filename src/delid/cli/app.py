@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from delid import __version__
-from delid.cli import doctor
+from delid.cli import atlas, doctor
 from delid.cli.verbs import merged
 from delid.core.errors import DelidError
 
@@ -47,6 +47,7 @@ for _verb, _help in _VERBS.items():
     _modules = {chip: f"delid.cli.{chip}.{_verb}" for chip in ("sass", "ane")}
     if _commands := {chip: import_module(name).command for chip, name in _modules.items() if find_spec(name)}:
         app.command(_verb, help=_help)(merged(_verb, _commands))
+app.command("atlas")(atlas.command)
 app.command("doctor")(doctor.command)
 
 

@@ -31,9 +31,17 @@ _SYMMETRY = {Symmetry.NONE: "", Symmetry.ODD: "; odd", Symmetry.POSITIVE_ONLY: "
 
 
 def document(name: str, explanation: Explanation, *, registers: bool = False) -> Document:
+    program = explanation.program
+    return Document(
+        name, [*overview(program), *provenance(program), *pictures(program), *details(explanation, registers)]
+    )
+
+
+def details(explanation: Explanation, registers: bool = False) -> list[Block]:
+    """The operators, their tasks and their tables."""
     program, tasks = explanation.program, explanation.tasks
     with_fields = registers or len(tasks) <= _MOST_TASKS_WITH_FIELDS
-    blocks = [*overview(program), *provenance(program), *pictures(program)]
+    blocks: list[Block] = []
     if with_fields:
         blocks.append(Paragraph("Register fields that are zero are left out. A `*` marks one whose place is assumed."))
     else:
@@ -50,7 +58,7 @@ def document(name: str, explanation: Explanation, *, registers: bool = False) ->
     if assumed := Counter(text for task in tasks.values() for text in task.assumed):
         blocks += [Heading("Assumed encodings"), Paragraph("No known program from Apple's compiler shows these.")]
         blocks.append(Bullets([f"{text}: {counted(count, 'task')}" for text, count in assumed.most_common()]))
-    return Document(name, blocks)
+    return blocks
 
 
 def data(explanation: Explanation) -> dict[str, Any]:

@@ -11,6 +11,18 @@ from typing import Literal
 Tone = Literal["plain", "good", "note", "warning", "error"]
 
 
+class Link(str):
+    """Text that leads to another page. It may stand as a cell or a bullet, and a terminal shows only the text."""
+
+    page: str
+    """A relative path without its suffix, which each format adds."""
+
+    def __new__(cls, text: str, page: str) -> "Link":
+        link = super().__new__(cls, text)
+        link.page = page
+        return link
+
+
 @dataclass(frozen=True)
 class Heading:
     text: str
@@ -56,6 +68,8 @@ class Figure:
     caption: str
     title: str = ""
     """A heading above it."""
+    file: str = ""
+    """Where a copy lies beside the page, which lets Markdown show it too."""
 
 
 Block = Heading | Paragraph | Bullets | Code | Table | Figure

@@ -1,11 +1,12 @@
 """A document as one HTML file that works offline, or as part of a notebook's page."""
 
 from functools import cache
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup, escape
 
-from delid.report.document import Document, Figure, Heading, spans
+from delid.report.document import Document, Figure, Heading, Link, spans
 
 _PARTS_WORTH_LISTING = range(5, 31)
 
@@ -30,6 +31,8 @@ def _contents(document: Document) -> list[tuple[int, str]]:
 
 
 def _prose(text: str) -> Markup:
+    if isinstance(text, Link):
+        return Markup('<a href="%s.html">%s</a>') % (quote(text.page), _prose(str(text)))
     pieces = (Markup("<code>%s</code>") % piece if is_code else escape(piece) for piece, is_code in spans(text))
     return Markup().join(pieces)
 

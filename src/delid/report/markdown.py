@@ -1,8 +1,9 @@
 """A document as GitHub-flavoured Markdown."""
 
 import re
+from urllib.parse import quote
 
-from delid.report.document import Block, Bullets, Code, Column, Document, Figure, Heading, Paragraph, Table, spans
+from delid.report.document import Block, Bullets, Code, Column, Document, Figure, Heading, Link, Paragraph, Table, spans
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 
@@ -25,8 +26,8 @@ def _block(block: Block) -> str:
             return f"{fence}{language}\n{text.rstrip()}\n{fence}"
         case Table():
             return _table(block)
-        case Figure():
-            return ""
+        case Figure(_, caption, _, file):
+            return f"![]({quote(file)})\n\n{_prose(caption)}" if file else ""
 
 
 def _table(table: Table) -> str:
@@ -37,11 +38,15 @@ def _table(table: Table) -> str:
 
 
 def _cell(column: Column, text: str) -> str:
+    if isinstance(text, Link):
+        return _prose(text).replace("|", r"\|")
     render = _code if column.kind == "code" else _prose
     return "<br>".join(render(line) for line in text.splitlines() if line).replace("|", r"\|")
 
 
 def _prose(text: str) -> str:
+    if isinstance(text, Link):
+        return f"[{_prose(str(text))}]({quote(text.page)}.md)"
     pieces = (_code(piece) if is_code else _MARKUP.sub(r"\\\g<0>", piece) for piece, is_code in spans(text))
     return "<br>".join("".join(pieces).splitlines())
 
