@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from delid.jit import F32, F64, I32, I64, Type, Value, float_mode, outlined
 from delid.jit.types import integer
-from delid.sass.emulator.formats import FORMATS, bits_of, flush, narrow, native_type, widen
+from delid.sass.emulator.formats import bits_of, flush, narrow, native_type, widen
+from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Comparison, FloatMode, Op, Rounding, Ty
 
 _DIRECTIONS: dict[Rounding, float_mode.Direction] = {Rounding.ZERO: "zero", Rounding.UP: "up", Rounding.DOWN: "down"}
@@ -107,15 +108,13 @@ def _finish(value: Value, type: Ty, mode: FloatMode) -> Value:
     if not (mode.saturate or mode.relu or mode.finite):
         return value
     format, bits = FORMATS[type], bits_of(value)
-    unused = type.bits - format.sign.bit_length()
-    magnitude = bits & format.nan << unused
-    is_nan = magnitude > format.infinity << unused if format.has_infinity else magnitude.eq(format.nan)
+    is_nan = (bits & format.nan) > (format.infinity if format.has_infinity else format.largest)
     if mode.saturate:
-        bits = is_nan.select(0, bits.maximum(0).minimum(format.one << unused))
+        bits = is_nan.select(0, bits.maximum(0).minimum(format.one))
     if mode.relu:
         bits = is_nan.select(bits, bits.maximum(0))
     if mode.finite and format.has_infinity:
-        bits = magnitude.eq(format.infinity << unused).select(bits - (1 << unused), bits)
+        bits = (bits & format.nan).eq(format.infinity).select(bits & format.sign | format.largest, bits)
     return bits.bitcast(value.type.scalar)
 
 

@@ -1,52 +1,11 @@
 """Float formats as bits: widening exactly, and narrowing with any rounding."""
 
-from dataclasses import dataclass
-
 from delid.jit import F16, F32, F64, I16, I32, Type, Value, host_has
 from delid.jit.types import integer
 from delid.sass.emulator.tensor_numbers import decode
+from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Rounding, Ty
 from delid.sass.units.matrix import Element
-
-
-@dataclass(frozen=True)
-class Format:
-    exponent_bits: int
-    fraction_bits: int
-    has_infinity: bool = True
-
-    @property
-    def sign(self) -> int:
-        return 1 << self.exponent_bits + self.fraction_bits
-
-    @property
-    def bias(self) -> int:
-        return (1 << self.exponent_bits - 1) - 1
-
-    @property
-    def nan(self) -> int:
-        return self.sign - 1
-
-    @property
-    def infinity(self) -> int:
-        """A format with none overflows to its NaN."""
-        return self.sign - (1 << self.fraction_bits) if self.has_infinity else self.nan
-
-    @property
-    def one(self) -> int:
-        return self.bias << self.fraction_bits
-
-
-FORMATS = {
-    Ty.F16: Format(5, 10),
-    Ty.BF16: Format(8, 7),
-    Ty.F32: Format(8, 23),
-    Ty.F64: Format(11, 52),
-    Ty.TF32: Format(8, 10),
-    Ty.E4M3: Format(4, 3, has_infinity=False),
-    Ty.E5M2: Format(5, 2),
-}
-_TF32_UNUSED_BITS = 13
 
 
 def native_type(type: Ty) -> Type:
@@ -72,7 +31,7 @@ def flush(value: Value, type: Ty) -> Value:
 
 def narrow(value: Value, type: Ty, rounding: Rounding) -> Value:
     """Round a host float once, to a format that is held as bits."""
-    target = FORMATS[type]
+    target = FORMATS[type]._replace(padding=0)
     if type is Ty.F16 and value.type.bits == 32 and rounding is Rounding.NEAREST and host_has("f16c"):
         return value.is_nan().select(target.nan, value.cast("fptrunc", F16).bitcast(I16))
     source, bits = FORMATS[Ty.F32 if value.type.bits == 32 else Ty.F64], bits_of(value)
@@ -93,4 +52,4 @@ def narrow(value: Value, type: Ty, rounding: Rounding) -> Value:
     rounded = ((exponent - 1).maximum(0) << target.fraction_bits) + (significand + increment >> shift)
     result = rounded.minimum(ceiling) | negative.zext(bits.type.scalar) * target.sign
     result = value.is_nan().select(target.nan, result).trunc(native_type(type))
-    return result << _TF32_UNUSED_BITS if type is Ty.TF32 else result
+    return result << FORMATS[type].padding

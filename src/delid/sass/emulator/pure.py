@@ -6,9 +6,10 @@ from functools import reduce
 from delid.jit import I32, Value, outlined
 from delid.jit.types import integer
 from delid.sass.emulator import floats
-from delid.sass.emulator.formats import FORMATS, bits_of, flush, native_type
+from delid.sass.emulator.formats import bits_of, flush, native_type
 from delid.sass.emulator.mufu import mufu
 from delid.sass.ir.graph import Node
+from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Op, Ty
 
 

@@ -28,6 +28,7 @@ _CONSTANTS = {
     "SR_CgaCtaId": 0,
     "SR_VIRTUALSMID": 0,
     "SR_CgaSize": 0,
+    "SR_LMEMHIOFF": 0,
     "SR_VIRTCFG": _WARP_SLOTS << 8,
     "SR_SWINHI": SHARED_WINDOW << WINDOW_BITS - 32,
     "SR_LWINHI": LOCAL_WINDOW << WINDOW_BITS - 32,

@@ -65,8 +65,8 @@ def atomic(i: Builder) -> None:
         return
     if i.flag("CAST"):
         i.hints("SPIN")
-        swapped = _compare_and_swap(i)[1]
-        i.write(d, swapped.resize(Ty.B32))
+        found, swapped = _compare_and_swap(i)
+        i.write(d, swapped.resize(found.type))
         i.write(done, swapped if d.number is None else ALWAYS)
         return
     i.write_words(d, _compare_and_swap(i)[0].parts(Ty.B32) if i.flag("CAS") else _update(i, space_of(i)))

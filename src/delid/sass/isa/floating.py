@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 from delid.core.evidence import measured
 from delid.sass.instruction import Immediate, RegisterOperand
@@ -116,7 +116,7 @@ def extreme(i: Builder) -> None:
 def extreme_of_three(i: Builder) -> None:
     """Minimum of three floats if the predicate is true, else maximum."""
     d, values, smallest, choose = i.register(), i.sources(3, Ty.F32), i.predicate(), extreme_operation(i)
-    i.write(d, reduce(lambda a, b: choose(smallest, a, b), values))
+    i.write(d, reduce(partial(choose, smallest), values))
 
 
 @opcode("FSEL", "UFSEL", evidence=SUITE)

@@ -1,6 +1,7 @@
 """Arithmetic on pairs of binary16 or bfloat16 values."""
 
 from dataclasses import replace
+from functools import partial, reduce
 
 from delid.sass.instruction import Immediate
 from delid.sass.ir.numbers import FORMATS
@@ -69,11 +70,21 @@ def multiply_add(i: Builder) -> None:
     _arithmetic(i, Op.FMA, 3)
 
 
+def _extreme(i: Builder, count: int) -> None:
+    d, halves, smallest, choose = i.register(), _halves(i, count, _type(i)), i.predicate(), extreme_operation(i)
+    i.write(d, pack(*(reduce(partial(choose, smallest), values) for values in halves)))
+
+
 @opcode("HMNMX2", evidence=SUITE)
 def extreme(i: Builder) -> None:
     """Minima of two pairs of 16-bit floats if the predicate is true, else maxima."""
-    d, halves, smallest, choose = i.register(), _halves(i, 2, _type(i)), i.predicate(), extreme_operation(i)
-    i.write(d, pack(*(choose(smallest, a, b) for a, b in halves)))
+    _extreme(i, 2)
+
+
+@opcode("VHMNMX", evidence=SUITE)
+def extreme_of_three(i: Builder) -> None:
+    """Minima of three pairs of 16-bit floats if the predicate is true, else maxima."""
+    _extreme(i, 3)
 
 
 @opcode("HSET2", evidence=SUITE)

@@ -29,13 +29,14 @@ class Sum:
         self._terms += [~term, ALWAYS] if negated else [term]
 
     def add_source(self, i: Builder) -> None:
-        self.add(*_signed_source(i, self.value.type))
+        self.add(*signed_source(i, self.value.type))
 
     def carry(self, times: int = 1) -> Expr:
         return carry(self._terms, times)
 
 
-def _signed_source(i: Builder, type: Ty = Ty.B32) -> tuple[Expr, bool]:
+def signed_source(i: Builder, type: Ty = Ty.B32) -> tuple[Expr, bool]:
+    """The next operand without its minus sign, and whether it had one."""
     operand = i.take()
     if isinstance(operand, Decorated) and operand.negated:
         return i.value(replace(operand, negated=False), type), True
@@ -97,9 +98,9 @@ def shift_add(i: Builder) -> None:
     """Shift left and add, as for the address of an array element."""
     upper, extended = i.flag("HI"), i.flag("X")
     d, carry_out = i.register(), i.predicate_output()
-    a, negated = _signed_source(i)
+    a, negated = signed_source(i)
     plain = a.argument_of(Op.NOT) or a
-    base = _signed_source(i)
+    base = signed_source(i)
     if upper:
         whole = plain.resize(Ty.B64, signed=True) if i.flag("SX32") else pack(plain, i.source())
         shifted = (whole << i.integer()).high

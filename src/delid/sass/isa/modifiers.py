@@ -211,6 +211,7 @@ _BY_OPCODE: dict[str, dict[str, str]] = {
         "TRANSCNT": "as a pending copy that ends",
         "ARVCNT": "as an arrival",
     },
+    "USETMAXREG": {"TRY_ALLOC": "ask for more", "DEALLOC": "give some back", "CTAPOOL": "the block's pool"},
     "B2R": {"RESULT": "the result of BAR.RED"},
     "BMOV": {"CLEAR": "empty the barrier after reading it"},
     "BPT": {"TRAP": "abort the launch", "INT": "a breakpoint"},

@@ -5,7 +5,7 @@ from functools import reduce
 from delid.sass.ir.primitives import Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import INTEGERS, Expr, pack
-from delid.sass.isa.integer import TYPES, saturated
+from delid.sass.isa.integer import TYPES, saturated, signed_source
 from delid.sass.isa.registry import SUITE, opcode
 
 _FIELDS = {
@@ -23,7 +23,9 @@ _NARROW = {name: TYPES[name] for name in ("S8", "U8", "S16", "U16")}
 
 def _fields(i: Builder, count: int, type: Ty) -> list[tuple[Expr, ...]]:
     """For each field of the result, its operands."""
-    return list(zip(*(source.parts(type) for source in i.sources(count)), strict=True))
+    sources = [signed_source(i) for _ in range(count)]
+    fields = ([-part if negated else part for part in whole.parts(type)] for whole, negated in sources)
+    return list(zip(*fields, strict=True))
 
 
 @opcode("VIADD", "UVIADD", evidence=SUITE)
@@ -52,8 +54,8 @@ def _extreme(i: Builder, sources: int, add_first: bool = False) -> None:
 
     results = [reduce(choose, operands) for operands in fields]
     i.write(d, pack(*(result.maximum(0, signed) if relu else result for result in results)))
-    if any(output.number is not None for output in outputs):
-        i.reject(f"form of {i.opcode} with predicate results")
+    for output, (a, b, *_) in zip(outputs, fields, strict=False):
+        i.write(output, smallest.select(a.compare("le", b, signed), a.compare("ge", b, signed)))
 
 
 @opcode("VIMNMX", "UVIMNMX", evidence=SUITE)

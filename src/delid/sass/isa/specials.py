@@ -18,6 +18,7 @@ SPECIAL_REGISTERS = {
     "SR_GLOBALTIMERHI": "the high half of the time in nanoseconds",
     "SR_SWINHI": "the high half of the generic address of shared memory",
     "SR_LWINHI": "the high half of the generic address of local memory",
+    "SR_LMEMHIOFF": "the lowest address that the stack may reach",
     "SR_SMEMSZ": "the bytes of shared memory that the block has",
     "SR_CgaCtaId": "the block's rank in its cluster, which is the top byte of its shared addresses; 0 with no cluster",
     "SR_CgaSize": "which copy of the launch's cluster constants to read",

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from delid.jit import I64, VOID, Record, Value, outlined
 from delid.sass.emulator.access import Kind, Request
-from delid.sass.emulator.formats import FORMATS, bits_of
+from delid.sass.emulator.formats import bits_of
 from delid.sass.emulator.sanitizer.shadow import ATOMIC_FLAG, SITE_SHIFT, Hazard, Shadow, actor, report
 from delid.sass.emulator.state import LANES, WORDS, first_lane, lane_numbers, lanes_of, mask_of, records
 from delid.sass.ir.graph import Node, Semantics
+from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Op, Ty
 
 if TYPE_CHECKING:
