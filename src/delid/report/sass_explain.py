@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 
 from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Paragraph, Table
+from delid.report.sass_page import kernel_figures
 from delid.report.sass_summary import counted, facts, place_text, summary, where
 from delid.sass.explain.control_bits import ControlBits
 from delid.sass.explain.overview import short_name
@@ -34,6 +35,8 @@ class Options:
     full: bool = False
     control_bits: bool = False
     addresses: range | None = None
+    figures: bool = False
+    """Whether to build the parts that only HTML shows."""
 
 
 def document(name: str, explanations: Sequence[Explanation], options: Options) -> Document:
@@ -100,6 +103,8 @@ class _Report:
         if len(self._own) > LONG_KERNEL:
             yield Heading("Summary", self._level)
             yield from summary(self._of, None if self._options.full else _MOST_ROWS // 2)
+        if self._options.figures:
+            yield from kernel_figures(self._of)
         parts = {
             "What it computes": self._computation,
             "The SASS by role": self._groups,

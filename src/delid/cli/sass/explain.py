@@ -45,10 +45,11 @@ def command(
     from delid.report import sass_explain
     from delid.sass.explain import explain
 
-    options = sass_explain.Options(full or output is not None, control_bits, _addresses(address_range))
+    is_page = output is not None and output.suffix.lower() in (".html", ".htm")
+    options = sass_explain.Options(full, control_bits, _addresses(address_range), figures=is_page)
     module = load_module(file, arch, fast_math, includes, defines, compiler_options)
-    if not (as_json or options.full) and len(module.find(kernel)) > _MOST_KERNELS_SHOWN:
-        module.kernel(kernel)
+    if not (as_json or full or output) and len(module.find(kernel)) > _MOST_KERNELS_SHOWN:
+        module.kernel(kernel)  # Raises the error that lists them.
     kernels = chosen_kernels(module, kernel)
     explanations = []
     with progress_bar() as progress:

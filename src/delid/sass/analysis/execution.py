@@ -138,7 +138,9 @@ class Execution:
             if register in rewritten or any(self._held(other, register) is not state[register] for other in earlier)
         ]
         self._open[block.address] = []
-        groups = {group: [self._whole(each, group) for each in earlier] for group in self._groups(block, varying, earlier)}
+        groups = {
+            group: [self._whole(each, group) for each in earlier] for group in self._groups(block, varying, earlier)
+        }
         joined = {group: self._g.joined(incoming) for group, incoming in groups.items() if rewritten.isdisjoint(group)}
         for group, incoming in groups.items():
             # A second try, as one half of a result may be told only once the other is.

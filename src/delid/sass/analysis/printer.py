@@ -7,7 +7,16 @@ from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import accesses_of
 from delid.sass.analysis.bits import is_never_negative
 from delid.sass.analysis.c_types import CType
-from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, float_literal, float_of, integer_literal
+from delid.sass.analysis.expression import (
+    Binding,
+    Expression,
+    atom,
+    call,
+    cast,
+    float_literal,
+    float_of,
+    integer_literal,
+)
 from delid.sass.analysis.inference import Types
 from delid.sass.analysis.spelling import indexing, memory, spelled
 from delid.sass.analysis.values import Value

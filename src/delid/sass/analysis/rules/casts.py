@@ -25,7 +25,11 @@ def extended(g: Graph, v: Value) -> Value | None:
         return operand
     if operand.op is Op.ZEXT or operand.op is v.op:
         return g.make(operand.op, v.type, *operand.args)
-    if operand.op is Op.TRUNC and operand.args[0].type is v.type and possible_ones(g, operand.args[0]) <= operand.mask >> 1:
+    if (
+        operand.op is Op.TRUNC
+        and operand.args[0].type is v.type
+        and possible_ones(g, operand.args[0]) <= operand.mask >> 1
+    ):
         return operand.args[0]
     if v.op is Op.SEXT and is_never_negative(g, operand):
         return g.make(Op.ZEXT, v.type, operand)

@@ -58,7 +58,10 @@ def _in_own_width(p: Printer, v: Value, left: Expression, symbol: str, right: Ex
     may_overflow = p.exact and own.kind == "unsigned" and type.kind == "signed" and symbol in ("+", "-", "*", "<<")
     if own.size >= 4 and (type.size < own.size or may_overflow):
         is_cast = left.precedence is Binding.PREFIX and left.type.size == own.size
-        left, type = cast(own, left._replace(text=left.text.removeprefix(f"({left.type})" * (is_cast and p.exact)))), own
+        left, type = (
+            cast(own, left._replace(text=left.text.removeprefix(f"({left.type})" * (is_cast and p.exact)))),
+            own,
+        )
     result = infix(left, symbol, right, type)
     return cast(own, result) if own.size < 4 else result
 
