@@ -111,6 +111,14 @@ def test_ane_files_are_read_with_either_length_of_header(start):
     assert np.array_equal(result_of(read_ane(as_ane(IMAGE, start))), result_of(IMAGE))
 
 
+def test_an_ane_file_whose_tasks_write_the_last_bar_has_its_output_there():
+    image = copy_image(scale=2)
+    swapped = image.tasks[0].with_fields({"Header.Bars.RBase0": OUT, "Header.Bars.WBase": FIRST})
+    found = read_ane(as_ane(Image.build([swapped], b"", image.tensors)))
+    assert (found.outputs[0].bar, found.inputs[0].bar) == (FIRST, OUT)
+    assert np.array_equal(result_of(found), result_of(image))
+
+
 def test_a_program_for_another_generation_is_refused():
     data = bytearray(write_hwx(IMAGE))
     data[8] = 7

@@ -2,12 +2,15 @@
 
 import os
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 
 from delid.ane.descriptor import macho
 from delid.ane.descriptor.hardware import BARS, FIRST_TENSOR_BAR, KERNEL_BAR, PAGE, round_up
 from delid.ane.descriptor.hwx_reader import read_hwx
 from delid.ane.descriptor.image import Image, Tensor
+from delid.ane.descriptor.stream import walk
+from delid.ane.descriptor.task import Task
 from delid.core.errors import DelidError, InputError
 from delid.core.files import read_bytes
 
@@ -39,17 +42,23 @@ def read_ane(data: bytes) -> Image:
         raise InputError(f"truncated, or not a .ane file: its header calls for {kernel_at + kernel_size} bytes")
     if not task_count or FIRST_TENSOR_BAR + outputs + inputs > BARS:
         raise InputError(f"not a .ane file: its header gives {task_count} tasks and {inputs + outputs} tensors")
-    names = [f"output{index}" for index in range(outputs)] + [f"input{index}" for index in range(inputs)]
+    stream, count = data[start : start + stream_size], outputs + inputs
+    buffers = {bar: pages[bar] * PAGE for bar in range(KERNEL_BAR + 1, FIRST_TENSOR_BAR) if pages[bar]}
     tensors = []
-    for bar, name in enumerate(names, start=FIRST_TENSOR_BAR):
-        batch, channels, height, width, plane, row = layouts[6 * bar : 6 * bar + 6]
-        strides = (channels * plane, plane, row)
-        tensors.append(Tensor(name, bar, (batch, channels, height, width), strides, name.startswith("input")))
-    return Image(
-        stream=data[start : start + stream_size],
-        first_size=first_size,
-        task_count=task_count,
-        kernel=data[kernel_at : kernel_at + kernel_size],
-        tensors=tuple(tensors),
-        buffers={bar: count * PAGE for bar, count in enumerate(pages) if count and bar > KERNEL_BAR},
-    )
+    for index, bar in enumerate(_outputs_first(walk(stream, 0, first_size, task_count), outputs, count)):
+        entry = FIRST_TENSOR_BAR + index
+        batch, channels, height, width, plane, row = layouts[6 * entry : 6 * entry + 6]
+        name, strides = (
+            f"output{index}" if index < outputs else f"input{index - outputs}",
+            (channels * plane, plane, row),
+        )
+        tensors.append(Tensor(name, bar, (batch, channels, height, width), strides, is_input=index >= outputs))
+        buffers[bar] = pages[entry] * PAGE
+    return Image(stream, first_size, task_count, data[kernel_at : kernel_at + kernel_size], tuple(tensors), buffers)
+
+
+def _outputs_first(tasks: Iterable[tuple[int, Task]], outputs: int, count: int) -> list[int]:
+    """The BARs of the header's tensors. It lists outputs first, even where a later compiler put them last."""
+    bars = range(FIRST_TENSOR_BAR, FIRST_TENSOR_BAR + count)
+    written = {task["Header.Bars.WBase"] for _, task in tasks if task["TileDMADst.DMAConfig.En"]}.intersection(bars)
+    return sorted(bars, key=lambda bar: bar not in written) if len(written) == outputs else list(bars)
