@@ -14,7 +14,7 @@ from delid.report.plots import Point, Roof, Span, roofline, timeline
 from delid.report.quantities import plain, quantity
 
 _MOST_ROWS = 20
-_LANES = (Resource.KERNEL_DMA, Resource.TILE_DMA, Resource.CORES, Resource.PLANAR)
+_LANES = (Resource.KERNEL_DMA, Resource.TILE_DMA, Resource.CORES, Resource.PLANAR, Resource.OVERHEAD)
 _BYTES_OF_A_MULTIPLY_ADD = 4
 """Two fp16 operands, for two operations."""
 
@@ -76,6 +76,7 @@ def figures(estimate: Estimate) -> list[Block]:
 def _spans(estimate: Estimate) -> Iterator[Span]:
     start = 0.0
     for task in estimate.tasks:
+        yield Span(Resource.OVERHEAD, start, task.overhead_seconds, task.operator)
         begun = start + task.overhead_seconds
         yield Span(Resource.KERNEL_DMA, begun, task.kernel_seconds, task.operator)
         tile_start = begun if estimate.chip.dmas_overlap else begun + task.kernel_seconds

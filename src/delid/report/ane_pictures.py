@@ -43,8 +43,9 @@ def placement_strip(operators: Sequence[Operator]) -> str:
         hint += f". {first.reason.text}" if first.reason else ""
         box = {"x": x, "y": _LANE * lane + 2, "width": max(step * len(run) - 1, 1.0), "height": _LANE - 4}
         parts.append(element("rect", tooltip(hint), fill=COLOURS[lane], **box))
-        if step * len(run) > 7 * len(first.kind) and len(run) == 1:
-            parts.append(label(x + step / 2, _LANE * lane + 17, first.kind, fill="#000", pointer_events="none"))
+        if (room := int(step / 7.5)) >= 4:
+            kind = first.kind if len(first.kind) <= room else f"{first.kind[: room - 1]}…"
+            parts.append(label(x + step / 2, _LANE * lane + 17, kind, fill="#000", pointer_events="none"))
         x += step * len(run)
     return picture(_WIDTH, 2 * _LANE, "Placement", parts)
 

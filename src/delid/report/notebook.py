@@ -33,7 +33,7 @@ def _kernel(kernel: "Kernel") -> Document:
     from delid.report import sass_explain
     from delid.sass.explain import explain
 
-    return sass_explain.document(kernel.name, [explain(kernel.code)], sass_explain.Options())
+    return sass_explain.document(kernel.name, [explain(kernel.code)], sass_explain.Options(figures=True))
 
 
 def _module(module: "Module") -> Document:

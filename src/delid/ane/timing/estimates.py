@@ -102,11 +102,12 @@ class Estimate(Displayed):
 
     def busy(self) -> dict[Resource, float]:
         """The share of the device's time in which each part works."""
-        seconds = dict.fromkeys((Resource.CORES, Resource.PLANAR, Resource.KERNEL_DMA, Resource.TILE_DMA), 0.0)
+        seconds = dict.fromkeys(Resource, 0.0)
         for task in self.tasks:
             seconds[task.work.unit] += task.compute_seconds
             seconds[Resource.KERNEL_DMA] += task.kernel_seconds
             seconds[Resource.TILE_DMA] += task.tile_seconds
+            seconds[Resource.OVERHEAD] += task.overhead_seconds
         return {resource: time / (self.device_seconds or 1) for resource, time in seconds.items()}
 
     def on(self, chip: Chip) -> "Estimate":
