@@ -67,7 +67,7 @@ def _by_window(name: str, simpler: str, graph: str, weights: Shape | None, *scal
 
 
 def _sigmoid(x: Doubles) -> Doubles:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _gelu(x: Doubles) -> Doubles:

@@ -24,7 +24,7 @@ def note_page(note: Note, pages: Collection[str]) -> Document:
     blocks: list[Block] = [Bullets([*related, *(Link(page, f"../{page}") for page in seen)])] if related or seen else []
     on_ane = explain(note.trial.program) if note.trial else None
     if note.trial and on_ane:
-        blocks += on_both_chips(note.trial, note.explanation, on_ane)
+        blocks += on_both_chips(note.trial, on_ane)
     if note.difference and note.difference.old:
         blocks += [Heading(f"Compared with `{note.difference.old.name}`"), *_comparison(note.difference)]
     blocks += [Heading(f"On the GPU: {note.explanation.code.arch}"), *_analysis(note.explanation)]

@@ -16,7 +16,7 @@ _PAGES = {
     "control_f32": ("branch", "clamp", "select", "saturate", "predication", "jump-table"),
     "indexing": ("thread-index", "bounds-check", "wide-address", "grid-stride", "64-bit"),
     "integer_division": ("integer-division", "division-by-constant"),
-    "arithmetic_f32": ("fma-contraction", "float-division", "square-root", "hfma2-constant", "fp64"),
+    "arithmetic_f32": ("fma", "float-division", "square-root", "rsqrt", "reciprocal", "hfma2-constant", "fp64"),
     "transcendental_f32": ("approximation", "exp"),
     "memory": ("vector-access", "async-copy"),
     "warp": ("warp-", "tensor-core"),

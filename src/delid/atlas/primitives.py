@@ -37,7 +37,7 @@ _KERNEL = """extern "C" __global__ void expression{index}(const float* x, float*
 }}
 """
 _WORK = (Role.COMPUTE, Role.WARP, Role.CALL)
-_MOVES = ("MOV", "UMOV", "IMAD.MOV", "HFMA2", "LDC", "ULDC")
+_MOVES = ("MOV", "UMOV", "IMAD.MOV", "HFMA2", "CS2R", "LDC", "ULDC")
 _SPELLED_OUT = ("MUFU", "SHFL")
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from delid.ane.explain import Explanation as AneExplanation
-from delid.atlas.primitives import arithmetic_of
 from delid.atlas.trial import SPECIAL_INPUTS, Trial
 from delid.report.ane_perf import roofs
 from delid.report.ane_pictures import table_plot
@@ -13,7 +12,6 @@ from delid.report.ane_program import shape_text
 from delid.report.document import Block, Column, Figure, Heading, Paragraph, Table
 from delid.report.plots import Curve, Point, Roof, curves, roofline
 from delid.report.quantities import plain, quantity
-from delid.sass.explain import Explanation
 
 _MODES = (
     "NE.MACCfg.OpMode",
@@ -23,15 +21,16 @@ _MODES = (
     "PE.Cfg.Cond",
     "PE.Cfg.Finish",
 )
+_NO_ARITHMETIC = "it adds and multiplies nothing, so it lies off the left edge of the roofline, on the memory side."
 _CURVE_BINS = 200
 _SMALLEST_ERROR_DRAWN = 1e-10
 
 
-def on_both_chips(trial: Trial, gpu: Explanation, ane: AneExplanation) -> Iterator[Block]:
+def on_both_chips(trial: Trial, ane: AneExplanation) -> Iterator[Block]:
     inputs = ", ".join(f"`{name}` {shape_text(shape)}" for name, shape in trial.operator.inputs.items())
     yield Heading("On both chips")
     yield Paragraph(f"Both ran in delid on the same random {inputs}. The model is `{trial.operator.graph}`.")
-    yield _overview(trial, gpu, ane)
+    yield _overview(trial, ane)
     if trial.on_ane.specials:
         yield from _special_values(trial)
     if trial.operator.exact:
@@ -47,21 +46,29 @@ def ane_work(ane: AneExplanation) -> list[str]:
     return tasks + [f"on the CPU: {op.reason.text}" for op in ane.operators if op.reason]
 
 
-def _overview(trial: Trial, gpu: Explanation, ane: AneExplanation) -> Table:
+def _overview(trial: Trial, ane: AneExplanation) -> Table:
     profile, estimate = trial.profile, trial.program.estimate()
     modes = dict.fromkeys(
         f"`{name}` = {task.fields[name]}" for task in ane.tasks.values() for name in _MODES if name in task.fields
     )
     on_ane = f"{quantity(estimate.device_seconds, 's')}, bound by {estimate.total.bound}" if estimate.tasks else "none"
-    arithmetic = arithmetic_of(gpu)
+    becomes = [
+        f"{label}: " * (len(trial.opcodes) > 1) + (f"`{opcodes}`" if opcodes else "loads and stores only")
+        for label, opcodes in trial.opcodes.items()
+    ]
+    errors = (f"{each.error:.1e}" if each.error else "0" for each in (trial.on_gpu[trial.operator.name], trial.on_ane))
     rows = [
-        ("Becomes", f"`{arithmetic}`" if arithmetic else "loads and stores only", "\n".join(ane_work(ane))),
+        ("Becomes", "\n".join(becomes), "\n".join(ane_work(ane))),
         ("Chosen by", "the opcode", "\n".join(modes) or "modes that are all 0" if ane.tasks else "no task"),
-        ("Largest error against fp32", f"{next(iter(trial.on_gpu.values())).error:.1e}", f"{trial.on_ane.error:.1e}"),
+        ("Largest error against fp32", *errors),
         ("Bytes of DRAM traffic", f"{sum(profile.footprint):,}", f"{estimate.total.dram_bytes:,}"),
         ("Time on the chip", f"at least {quantity(profile.seconds, 's')}, bound by {profile.bound}", on_ane),
     ]
-    titles = ("", f"GPU: {gpu.code.arch}, timed as the {profile.model.name}", f"Neural Engine: {estimate.chip.title}")
+    titles = (
+        "",
+        f"GPU: {profile.code.arch}, timed as the {profile.model.name}",
+        f"Neural Engine: {estimate.chip.title}",
+    )
     return Table([Column(title) for title in titles], rows)
 
 
@@ -98,12 +105,12 @@ def _rooflines(trial: Trial) -> Iterator[Block]:
         point = Point(name, profile.intensity, profile.total.operations[kind] / profile.seconds)
         yield _placed("GPU", [roof], point)
     else:
-        yield Paragraph("GPU: it does no arithmetic that the roofline counts, so it has no place on it.")
+        yield Paragraph(f"GPU: {_NO_ARITHMETIC}")
     if operations := estimate.total.operations:
         point = Point(name, estimate.total.intensity, operations / estimate.device_seconds)
         yield _placed("Neural Engine", roofs(estimate.chip), point)
     else:
-        yield Paragraph("Neural Engine: it does no arithmetic that the roofline counts, so it has no place on it.")
+        yield Paragraph(f"Neural Engine: {_NO_ARITHMETIC}")
 
 
 def _placed(chip: str, its_roofs: list[Roof], point: Point) -> Figure:

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from delid import ane
 from delid.ane.compiler.graph.runtime import Session
 from delid.atlas.catalogue import Doubles, Operator
+from delid.atlas.primitives import arithmetic_of
 from delid.sass.code import KernelCode
 from delid.sass.emulator.device import Device, Options, Outcome
 from delid.sass.emulator.observers import Observers
+from delid.sass.explain import explain
 from delid.sass.perf.gpus import model_for
 from delid.sass.perf.profile import Profile, profile
 
@@ -45,6 +47,8 @@ class Trial:
     profile: Profile
     program: ane.Program
     curve: Doubles
+    opcodes: Mapping[str, str]
+    """The arithmetic of each kernel, by its label."""
     on_gpu: Mapping[str, Behaviour]
     """By the label of each kernel. The first is the operator's own."""
     on_ane: Behaviour
@@ -72,11 +76,14 @@ def try_operator(operator: Operator, kernels: Mapping[str, KernelCode], chip: st
         return _observe(operator, run, feed, expected, curve)
 
     def on_ane(inputs: Feed) -> Array:
-        return program.run({name: inputs[name] for name in program.inputs})["y"]
+        return np.asarray(program.run({name: inputs[name] for name in program.inputs})["y"])
 
     behaviours = {label: on_gpu(code) for label, code in kernels.items()}
     counted = profile(outcomes[0], model_for(outcomes[0].scene.plan.code.sm))
-    return Trial(operator, counted, program, curve, behaviours, _observe(operator, on_ane, feed, expected, curve))
+    opcodes = {label: arithmetic_of(explain(code)) for label, code in kernels.items()}
+    return Trial(
+        operator, counted, program, curve, opcodes, behaviours, _observe(operator, on_ane, feed, expected, curve)
+    )
 
 
 def _observe(
