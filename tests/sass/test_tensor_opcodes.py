@@ -12,6 +12,7 @@ from delid.sass.ir.primitives import Op
 from delid.sass.listing import parse_instruction
 from delid.sass.module import prepare
 from delid.sass.units import ptx
+from delid.sass.units.fragments import byte_sources
 from tools.units.checksums import RECORDED, digests
 from tools.units.tensor_probes import PROBES, STYLES, GroupProbe, WarpProbe
 
@@ -97,7 +98,7 @@ def test_a_rearrangement_written_as_cuda_moves_the_same_bytes(hopper, tmp_path, 
     before = np.random.default_rng(0).integers(0, 256, 128 * operation.words, np.uint8)
     after = np.zeros_like(before)
     module["move"][1, 32](before, after)
-    np.testing.assert_array_equal(after, before[operation.sources()])
+    np.testing.assert_array_equal(after, before[byte_sources(operation)])
 
 
 def test_byte_matrices_load_transposed_and_store_transposed():
@@ -105,9 +106,9 @@ def test_byte_matrices_load_transposed_and_store_transposed():
     (load,) = (node.attr for node in meaning("LDSM.8.MT1616 R4, [R0]", 120).nodes if node.op is Op.MATRIX)
     (store,) = (node.attr for node in meaning("STSM.8.MT168.2 [R0], R4", 120).nodes if node.op is Op.MATRIX)
     by_word = image.reshape(32, 2, 4).swapaxes(0, 1).ravel()
-    loaded = by_word[load.sources()].reshape(2, 32, 4)
+    loaded = by_word[byte_sources(load)].reshape(2, 32, 4)
     assert loaded[:, 5].tolist() == [image[4:8, 1].tolist(), image[4:8, 9].tolist()]
-    stored = np.arange(256)[store.sources()].reshape(2, 32, 4).swapaxes(0, 1).reshape(16, 16)
+    stored = np.arange(256)[byte_sources(store)].reshape(2, 32, 4).swapaxes(0, 1).reshape(16, 16)
     assert stored[2:4, [1, 9]].T.ravel().tolist() == [20, 21, 22, 23]
 
 

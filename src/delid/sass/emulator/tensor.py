@@ -13,6 +13,7 @@ from delid.sass.emulator.tensor_product import TILE, multiply_accumulate
 from delid.sass.emulator.tensor_shared import Fetch, fetch_fragment
 from delid.sass.emulator.tensor_sums import Terms, extreme_sum
 from delid.sass.ir.graph import Node
+from delid.sass.units.fragments import byte_sources, quad_half, quad_position
 from delid.sass.units.matrix import Element
 from delid.sass.units.operations import Multiply, QuadStep, Rearrange
 
@@ -74,7 +75,7 @@ def _rearrange(operation: Rearrange, *words: Value) -> Value:
     joined = join(words)
     return (
         joined.reinterpret(I8.vector(4 * joined.type.lanes))
-        .shuffle(operation.sources().tolist())
+        .shuffle(byte_sources(operation).tolist())
         .reinterpret(joined.type)
     )
 
@@ -83,15 +84,14 @@ def _quad_step(operation: QuadStep, *words: Value) -> Value:
     a, b, c = (join(words[start : start + 2]).reinterpret(I16.vector(4 * LANES)) for start in (0, 2, 4))
 
     def result(item: int) -> Value:
-        row, column = operation.position(item)
+        row, column = quad_position(operation, item)
         places = [
-            (operation.half_at(row, k, operation.a_by_rows), operation.half_at(column, k, operation.b_by_columns))
-            for k in range(4)
+            (quad_half(row, k, operation.a_by_rows), quad_half(column, k, operation.b_by_columns)) for k in range(4)
         ]
         values = [(_half(a, left.tolist()), _half(b, right.tolist())) for left, right in places]
         exponents = [(exponent_of(left, Element.F16), exponent_of(right, Element.F16)) for left, right in values]
         if operation.c is Element.F16:
-            addend = _half(c, operation.half_at(row, column % 4).tolist())
+            addend = _half(c, quad_half(row, column % 4).tolist())
         else:
             addend = words[4 + item].bitcast(F32)
         return extreme_sum(operation.product, Terms(values.__getitem__, exponents.__getitem__), addend)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delid.sass.units.matrix import WARP, Element, Product
+from delid.sass.units.operations import QuadStep, Rearrange
 
 Words: TypeAlias = NDArray[np.uint32]
 Bits: TypeAlias = NDArray[np.uint64]
@@ -70,6 +71,35 @@ def sparse_columns(product: Product, metadata: Words) -> Indices:
     lane, shift = metadata_layout(product)
     columns: Indices = sparse_candidates(product)[np.arange(product.depth), metadata[lane] >> shift & 3]
     return columns
+
+
+def byte_sources(operation: Rearrange) -> Indices:
+    """For each byte of the results, its place in the arguments; both run by word, then lane, then byte."""
+    word, group, member, byte = np.indices((operation.words, WARP // 4, 4, 4)).reshape(4, -1)
+    row, column = {
+        "M88": (8 * word + group, 4 * member + byte),
+        "MT88": (8 * word + 2 * member + byte // 2, 2 * group + byte % 2),
+        "MT168": (8 * word + 2 * member + byte % 2, group + byte // 2 * 8),
+        "MT1616": (word // 2 * 16 + 4 * member + byte, group + word % 2 * 8),
+    }[operation.layout]
+    lane, within = np.divmod(16 * row + column, 4 * operation.words)
+    places: Indices = (within // 4 * WARP + lane) * 4 + within % 4
+    return np.argsort(places) if operation.to_rows else places
+
+
+def quad_position(operation: QuadStep, item: int) -> tuple[Indices, Indices]:
+    """The row and the column of each lane's result number `item` of a step."""
+    lane, index = np.arange(WARP), operation.step * 64 // operation.d.bits + item
+    if operation.d is Element.F16:
+        return lane % 4 + lane // 16 * 4, np.full(WARP, index)
+    return lane % 2 + (index & 2) + lane // 16 * 4, (index & 5) + (lane & 2)
+
+
+def quad_half(line: Indices, k: Indices | int, lane_holds_line: bool = True) -> Indices:
+    """Which of two registers' halves, counted by word and then lane, is item `k` of a row of A or a column of B."""
+    member, item = (line % 4, k) if lane_holds_line else (k, line % 4)
+    lane = (np.arange(WARP) & 12) + line // 4 * 16 + member
+    return np.asarray((item // 2 * WARP + lane) * 2 + item % 2, np.int64)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
-from delid.sass.units.fragments import Indices
-from delid.sass.units.matrix import WARP, Element, Product
+from delid.sass.units.matrix import Element, Product
 
 T = TypeVar("T")
 
@@ -65,19 +62,6 @@ class Rearrange:
     def result_words(self) -> int:
         return self.words
 
-    def sources(self) -> Indices:
-        """For each byte of the results, its place in the arguments; both run by word, then lane, then byte."""
-        word, group, member, byte = np.indices((self.words, WARP // 4, 4, 4)).reshape(4, -1)
-        row, column = {
-            "M88": (8 * word + group, 4 * member + byte),
-            "MT88": (8 * word + 2 * member + byte // 2, 2 * group + byte % 2),
-            "MT168": (8 * word + 2 * member + byte % 2, group + byte // 2 * 8),
-            "MT1616": (word // 2 * 16 + 4 * member + byte, group + word % 2 * 8),
-        }[self.layout]
-        lane, within = np.divmod(16 * row + column, 4 * self.words)
-        places: Indices = (within // 4 * WARP + lane) * 4 + within % 4
-        return np.argsort(places) if self.to_rows else places
-
 
 @dataclass(frozen=True)
 class QuadStep:
@@ -101,20 +85,6 @@ class QuadStep:
     @property
     def product(self) -> Product:
         return Product(8, 8, 4, Element.F16, Element.F16, self.d, self.sm)
-
-    def position(self, item: int) -> tuple[Indices, Indices]:
-        """The row and the column of each lane's result number `item` of this step."""
-        lane, index = np.arange(WARP), self.step * 64 // self.d.bits + item
-        if self.d is Element.F16:
-            return lane % 4 + lane // 16 * 4, np.full(WARP, index)
-        return lane % 2 + (index & 2) + lane // 16 * 4, (index & 5) + (lane & 2)
-
-    @staticmethod
-    def half_at(line: Indices, k: Indices | int, lane_holds_line: bool = True) -> Indices:
-        """Which of two registers' halves, counted by word and then lane, is item `k` of a row of A or a column of B."""
-        member, item = (line % 4, k) if lane_holds_line else (k, line % 4)
-        lane = (np.arange(WARP) & 12) + line // 4 * 16 + member
-        return np.asarray((item // 2 * WARP + lane) * 2 + item % 2, np.int64)
 
 
 MatrixOperation: TypeAlias = Multiply | Rearrange | QuadStep
