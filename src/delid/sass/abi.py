@@ -73,6 +73,7 @@ _BLACKWELL = {
     "reserved_shared_bytes": 0x16C,
     "grid_sync_high": 0x254,
     "grid_sync_low": 0x258,
+    "reserved_shared_offset": 0x27C,
     **_vectors(clusterDim=0x2A0, inverse_clusterDim=0x2B0, clusters=0x2C0, blockDim=0x360, gridDim=0x370),
     "dynamic_shared_bytes": 0x2AC,
     "cluster_blocks": 0x2CC,

@@ -221,7 +221,10 @@ class Op(Enum):
     CONVERGE_BREAK = auto()
     """(condition) [barrier number]"""
     WARP_SYNC = auto()
-    """(B32 lane mask): wait for these lanes. Those waiting at other instructions are released too, but stay apart."""
+    """(B32 lane mask) [True if lanes that give different masks go on apart]: wait for these lanes.
+
+    Those waiting at other instructions are released too, but stay apart.
+    """
     COLLECTIVE = auto()
     """(B32 lane mask) [address after the region]: WARP_SYNC, opening a region that all those lanes run together."""
     COLLECTIVE_END = auto()

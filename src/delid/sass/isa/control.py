@@ -156,12 +156,11 @@ def move_barrier(i: Builder) -> None:
 @opcode("WARPSYNC", evidence=RECORDED)
 def warp_sync(i: Builder) -> None:
     """Wait for the lanes in a mask."""
-    i.hints("EXCLUSIVE")
     lanes = number(-1) if i.flag("ALL") else i.source()
     if i.flag("COLLECTIVE"):
         i.act(Op.COLLECTIVE, lanes, attr=i.target())
     else:
-        i.act(Op.WARP_SYNC, lanes)
+        i.act(Op.WARP_SYNC, lanes, attr=i.flag("EXCLUSIVE") or None)
 
 
 @opcode("ENDCOLLECTIVE", evidence=COMPILED)

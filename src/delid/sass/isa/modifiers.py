@@ -176,7 +176,7 @@ _BY_OPCODE: dict[str, dict[str, str]] = {
         "DOWN": "read the lane so many above",
         "BFLY": "read the lane whose number differs in the given bits",
     },
-    "R2UR": {"BROADCAST": "take one lane's value"},
+    "R2UR": {"BROADCAST": "take one lane's value", "OR": "the predicate stays true where it was"},
     "BRA": {
         "DIV": "only if some of the lanes are elsewhere",
         "CONV": "only if all the lanes are here",
@@ -215,7 +215,11 @@ _BY_OPCODE: dict[str, dict[str, str]] = {
     "B2R": {"RESULT": "the result of BAR.RED"},
     "BMOV": {"CLEAR": "empty the barrier after reading it"},
     "BPT": {"TRAP": "abort the launch", "INT": "a breakpoint"},
-    "WARPSYNC": {"ALL": "all 32 lanes", "COLLECTIVE": "the lanes run together up to ENDCOLLECTIVE"},
+    "WARPSYNC": {
+        "ALL": "all 32 lanes",
+        "EXCLUSIVE": "lanes with different masks go on apart",
+        "COLLECTIVE": "the lanes run together up to ENDCOLLECTIVE",
+    },
     "DEPBAR": {"LE": "wait until at most so many are pending"},
     "MEMBAR": {"SC": "sequentially consistent", "ALL": "order both loads and stores"},
     "FENCE": {

@@ -89,9 +89,9 @@ def register_to_predicates(i: Builder) -> None:
 
 @opcode("R2UR", evidence=RECORDED)
 def to_uniform(i: Builder) -> None:
-    """Copy a value that all lanes agree on to a uniform register."""
+    """Copy the first active lane's value to a uniform register, and tell which lanes hold another."""
     i.hints("BROADCAST")
     differs, d, a = i.predicate_output(), i.register("UR"), i.source()
     first = make(Op.REDUCE, Ty.B32, a, attr="first")
     i.write(d, first)
-    i.write(differs, a.compare("ne", first))
+    i.write(differs, a.compare("ne", first) | (read(differs) if i.flag("OR") else 0))
