@@ -7,6 +7,8 @@ from typing import Any
 
 from delid.ane.check import Check, LayerError
 from delid.ane.compiler.placement import Operator
+from delid.report.ane_findings import condensed
+from delid.report.ane_pictures import pictures
 from delid.report.document import Block, Bullets, Column, Document, Figure, Heading, Paragraph, Table
 from delid.report.findings import finding_blocks
 from delid.report.quantities import plain, quantity
@@ -20,10 +22,10 @@ _DECADES = range(-5, 1)
 def check_data(check: Check) -> dict[str, Any]:
     repair = check.repair
     return {
-        "chip": check.chip.name,
+        "chip": check.program.chip.name,
         "findings": check.findings,
-        "ane_share": check.ane_share,
-        "handovers": check.handovers,
+        "ane_share": check.program.ane_share,
+        "handovers": check.program.handovers,
         "operators": [
             {
                 "name": operator.name,
@@ -43,11 +45,18 @@ def check_data(check: Check) -> dict[str, Any]:
 
 def check_document(check: Check, name: str, *, all_rows: bool) -> Document:
     """Without `all_rows`, a long table keeps only its most telling rows."""
-    blocks = [*_summary(check), Heading("Findings"), *finding_blocks(check.findings), *_repair(check)]
+    blocks = [
+        *_summary(check),
+        Heading("Findings"),
+        *finding_blocks(condensed(check.findings, check.operators)),
+        *_repair(check),
+    ]
     blocks += [Heading("Placement"), *_placement(check.operators, all_rows)]
     if check.layers:
         blocks += [Heading("Error by layer"), *_layers(check.layers, all_rows)]
-    return Document(f"{name} on the {check.chip.title}'s Neural Engine", blocks)
+    if all_rows:
+        blocks += pictures(check.program)
+    return Document(f"{name} on the {check.program.chip.title}'s Neural Engine", blocks)
 
 
 def _error(value: float) -> str:
@@ -56,17 +65,17 @@ def _error(value: float) -> str:
 
 def _summary(check: Check) -> Iterator[Block]:
     on_ane = sum(operator.device == "ane" for operator in check.operators)
-    work = f", with {check.ane_share:.1%} of the multiply-adds" if any(op.macs for op in check.operators) else ""
-    handovers = f"{check.handovers} hand-over{'s' * (check.handovers != 1)}"
+    work = f", with {check.program.ane_share:.1%} of the multiply-adds" if check.program.counts_multiply_adds else ""
+    handovers = f"{check.program.handovers} hand-over{'s' * (check.program.handovers != 1)}"
     yield Paragraph(f"On the ANE: {on_ane} of {len(check.operators)} operators{work}; {handovers} with the CPU.")
     if check.output_errors:
         errors = ", ".join(f"`{name}` {_error(error)}" for name, error in check.output_errors.items())
         yield Paragraph(f"Relative error against fp32: {errors}.")
     else:
         yield Paragraph("The numbers were not checked. For that, give inputs with `--input FILE.npz`.")
-    if check.chip.stands_in:
+    if check.program.chip.stands_in:
         yield Paragraph(
-            f"The limits are the {check.chip.title}'s; the M1's task format and arithmetic stand in.", "note"
+            f"The limits are the {check.program.chip.title}'s; the M1's task format and arithmetic stand in.", "note"
         )
 
 

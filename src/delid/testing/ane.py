@@ -28,7 +28,7 @@ def assert_on_ane(
     """Fail if an operator runs on the CPU, unless `allow` has its name or its type. `model` may be a `Program`."""
     __tracebackhide__ = True
     program = model if isinstance(model, ane.Program) else ane.compile(model, chip, shapes, inputs=inputs)
-    allowed = _as_set(allow)
+    allowed = {allow} if isinstance(allow, str) else set(allow)
     problems = [
         f"{operator.name} ({operator.kind}) runs on the CPU: {operator.reason.text}"
         for operator in program.operators
@@ -66,13 +66,9 @@ def assert_no_findings(
 ) -> None:
     """Fail on each error and warning of `delid check`, unless `ignore` has its code."""
     __tracebackhide__ = True
-    findings, ignored = check_model(model, inputs, chip=chip, shapes=shapes).findings, _as_set(ignore)
-    if serious := [each for each in findings if each.severity != Severity.NOTE and each.code not in ignored]:
+    findings = check_model(model, inputs, chip=chip, shapes=shapes, ignore=ignore).findings
+    if serious := [each for each in findings if each.severity != Severity.NOTE]:
         raise AssertionError("\n".join(map(_described, serious)))
-
-
-def _as_set(names: Collection[str]) -> set[str]:
-    return {names} if isinstance(names, str) else set(names)
 
 
 def _described(finding: Finding) -> str:

@@ -1,7 +1,7 @@
 import numpy as np
 import onnx.parser
 
-from delid.ane.check import check_model
+from delid.ane.check import CODES, check_model
 from delid.core.findings import Severity
 
 
@@ -25,6 +25,7 @@ def check_example(examples, name, **options):
 
 def serious(check):
     """The errors and warnings, as (severity, code, subject)."""
+    assert {each.code for each in check.findings} <= CODES.keys()
     return [(each.severity, each.code, each.subject) for each in check.findings if each.severity != Severity.NOTE]
 
 

@@ -5,6 +5,7 @@ import pytest
 from check_support import model
 
 from delid import ane
+from delid.ane.check import CODES
 from delid.testing.ane import assert_matches_fp32, assert_no_findings, assert_on_ane
 
 
@@ -34,6 +35,19 @@ def test_fix_writes_a_copy_that_passes(cli, rmsnorm, tmp_path):
 def test_notes_leave_the_status_at_zero(cli, examples):
     assert cli("check", examples / "ane/decode_bandwidth.onnx").returncode == 0
     assert cli("check", examples / "ane/decode_bandwidth.onnx", "--chip", "m3").returncode == 1
+
+
+def test_findings_are_chosen_by_code_and_written_as_sarif(cli, rmsnorm, tmp_path):
+    assert cli("check", *rmsnorm, "--ignore", "overflow,constant-underflow").returncode == 0
+    assert "The codes are" in cli("check", *rmsnorm, "--ignore", "loop-race").stderr
+    cli("check", *rmsnorm, "--select", "overflow", "--sarif", tmp_path / "a.sarif")
+    (run,) = json.loads((tmp_path / "a.sarif").read_text())["runs"]
+    assert [result["ruleId"] for result in run["results"]] == ["overflow"]
+
+
+def test_the_manual_lists_every_code(examples):
+    manual = (examples.parent / "docs/ane-check.md").read_text()
+    assert [code for code in CODES if f"`{code}`" not in manual] == []
 
 
 def test_fix_never_overwrites_the_model(cli, rmsnorm, tmp_path):

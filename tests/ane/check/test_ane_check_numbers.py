@@ -121,7 +121,7 @@ def test_two_faults_in_a_row_are_both_found():
     assert check.repair.output_errors["y"] < 2e-3
 
 
-@pytest.mark.parametrize("lowest", [-1e5, -1e9, float(np.finfo(np.float32).min)])
+@pytest.mark.parametrize("lowest", [-1e5, -1e9, float(np.finfo(np.float32).min), -math.inf])
 def test_a_mask_that_becomes_infinite_is_no_error(lowest):
     feed = {"x": normal(4, 8), "keep": np.float32([[1, 1, 1, 1, 1, 0, 0, 0]])}
     check = check_model(model(ATTENTION, one=1.0, lowest=lowest), feed)
@@ -152,6 +152,11 @@ def test_a_slice_with_a_width_offset_is_a_known_fault(chip, expected):
     assert serious(check_model(sliced, {"x": np.full((2, 8), 5000.0)}, chip=chip)) == expected
 
 
+def test_a_nan_in_fp32_is_not_passed_over():
+    text = "(float[4] x) => (float[4] y) { root = Sqrt(x)  y = Add(root, x) }"
+    assert serious(check_model(model(text), {"x": [1, 4, -1, 9]})) == [("error", "nan-in-fp32", "root")]
+
+
 def test_random_numbers_are_no_error():
     text = "(float[64] x) => (float[64] y) { noise = RandomNormalLike(x)  y = Add(x, noise) }"
     check = check_model(model(text), {"x": normal(64)})
@@ -172,7 +177,7 @@ def test_a_healthy_residual_network_has_no_findings():
     weights |= {"zero": np.zeros(16), "one": np.ones(16), "head": normal(16, 10), "dust": np.zeros(10)}
     network = model(f"(float[1, 3, 32, 32] x) => (float[1, 10] y) {{ {' '.join(lines)} }}", **weights)
     check = check_model(network, {"x": normal(1, 3, 32, 32)})
-    assert (check.findings, check.handovers, check.ane_share) == ((), 0, 1)
+    assert (check.findings, check.program.handovers, check.program.ane_share) == ((), 0, 1)
     assert 1e-5 < check.output_errors["y"] < 5e-3
 
 

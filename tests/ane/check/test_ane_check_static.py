@@ -7,13 +7,14 @@ from check_support import check_example, model, normal, notes, serious
 from delid.ane.check import check_model
 from delid.ane.frontends import Annotations
 from delid.ane.frontends.annotations import write_annotations
+from delid.report.ane_findings import condensed
 
 
 def test_rank_six_and_top_k_leave_the_ane(examples):
     check = check_model(examples / "ane/fallback.onnx")
     expected = [("warning", "fallback-rank", name) for name in ("windows", "shuffled", "merged")]
     assert serious(check) == [*expected, ("warning", "fallback-unsupported", "best")]
-    assert (check.handovers, check.ane_share) == (4, 1)
+    assert (check.program.handovers, check.program.ane_share) == (4, 1)
     assert all(finding.value and finding.remedy and finding.evidence for finding in check.findings)
     assert serious(check_example(examples, "fallback")) == serious(check)
 
@@ -90,6 +91,7 @@ def test_softplus_with_unknown_inputs_is_a_warning(examples):
 def test_a_repeated_fault_is_counted_and_rewritten_everywhere():
     steps = " ".join(f"h{index + 1} = Softplus(h{index})" for index in range(8))
     check = check_model(model(f"(float[8] h0) => (float[8] h8) {{ {steps} }}"))
-    assert [subject for _, _, subject in serious(check)] == ["h1", "h2", "h3"]
-    assert check.findings[-1].message.endswith("likewise 5 more, up to `h8`")
-    assert len(check.repair.rewrites) == 8
+    assert len(check.findings) == len(check.repair.rewrites) == 8
+    shown = condensed(check.findings, check.operators)
+    assert [finding.subject for finding in shown] == ["h1", "h2", "h3"]
+    assert shown[-1].message.endswith("likewise 5 more, up to `h8`")

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,8 +12,8 @@ import onnx
 
 from delid.ane.check import known_faults, numerics
 from delid.ane.check.blame import bisect_for_culprit, overflows, trace_suspects
-from delid.ane.check.condensing import condensed
-from delid.ane.check.constants import constant_findings
+from delid.ane.check.codes import CODES
+from delid.ane.check.constants import constant_findings, infinite_factor_findings
 from delid.ane.check.distance import Distance, Tensors, distance, farthest
 from delid.ane.check.fallbacks import fallback_findings, omitted_stage_findings
 from delid.ane.check.isolation import Isolated
@@ -30,6 +30,7 @@ from delid.ane.program import Program
 from delid.core.errors import InputError
 from delid.core.findings import Finding
 from delid.core.progress import Progress, silent
+from delid.core.selection import Selection
 
 DEFAULT_TOLERANCE = 0.02
 _RANDOM_KINDS = ("Random", "Bernoulli", "Multinomial")
@@ -42,14 +43,18 @@ def check_model(
     chip: str | Chip = "m1",
     shapes: Shapes | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
     progress: Progress = silent,
 ) -> Check:
     """Check where a model runs and what fp16 does to its constants; with `inputs`, also its numbers.
 
-    `tolerance` is the relative error that an output may have before an operator is blamed for it.
+    `tolerance` is the relative error that an output may have before an operator is blamed for it. `select` and
+    `ignore` choose findings by code, and with them the rewrites.
     """
     if not tolerance > 0:
         raise InputError(f"the tolerance must be above 0, not {tolerance}")
+    selection = Selection.of(select, ignore, CODES)
     feed = None if inputs is None else {name: np.asarray(value) for name, value in inputs.items()}
     whole_shapes = {name: shape for name, shape in (shapes or {}).items() if isinstance(shape, Sequence)}
     model = load_model(source, shapes=whole_shapes, inputs=feed)
@@ -59,12 +64,13 @@ def check_model(
     check, edits, exact_outputs = _examine(job, model)
     # Nodes that came from inside a function or a branch are not in the model's own graph.
     names = {node.name for node in model.graph.node}
-    edits = {finding: edit for finding, edit in edits.items() if names.issuperset(edit.replacements)}
+    chosen = [finding for finding in check.findings if finding.code in selection]
+    edits = {each: edits[each] for each in chosen if each in edits and names.issuperset(edits[each].replacements)}
     repair = None
     if edits:
         repair = _repair(job, copy.deepcopy(model) if model is source else model, list(edits.values()), exact_outputs)
-    findings = [_with_rewrite(finding, edits.get(finding), repair) for finding in check.findings]
-    return dataclasses.replace(check, findings=condensed(findings, check.operators), repair=repair)
+    findings = [_with_rewrite(finding, edits.get(finding), repair) for finding in chosen]
+    return dataclasses.replace(check, findings=tuple(findings), repair=repair)
 
 
 @dataclass(frozen=True)
@@ -90,28 +96,29 @@ def _examine(job: _Job, model: onnx.ModelProto) -> tuple[Check, dict[Finding, Ed
     """Everything large that this makes is freed when it returns, before the repaired model is compiled."""
     graph = load_graph(model, job.shapes, job.progress)
     program = job.compile(graph)
-    operators = tuple(operator for operator in program.operators if operator.device != "folded")
+    check = Check(program, findings=())
+    operators = check.operators
     reference = Reference(graph, operators)
     static = (
         *constant_findings(graph, operators),
+        *infinite_factor_findings(graph, operators),
         *fallback_findings(graph, operators),
         *known_faults.transfer_findings(program.estimate()),
         *omitted_stage_findings(job.annotations.omitted_stages),
     )
-    check = Check(job.chip, static, operators, program.handovers, program.ane_share)
     if job.inputs is None:
         findings = (*known_faults.softplus_findings(operators, None), *static)
         return dataclasses.replace(check, findings=findings), find_edits(graph, findings, ()), {}
 
     feed = job.feed(program)
-    outputs = program.run(feed, progress=job.progress)
-    del program
+    outputs = copy.copy(program).run(feed, progress=job.progress)  # The copy takes the device's memory with it.
     isolate = partial(Isolated, reference, chip=job.chip, annotations=job.annotations)
     seen = survey(reference, feed, isolate, job.tolerance, job.progress)
     if any(operator.kind.startswith(_RANDOM_KINDS) for operator in operators):
         outputs = dict(seen.carried)  # Only the survey's own run drew the same numbers as the reference.
     findings = (
         *_blame(job, reference, feed, isolate, seen, farthest(outputs, seen.exact, graph.outputs)),
+        *numerics.nan_findings(seen),
         *numerics.headroom_findings(seen),
         *known_faults.softplus_findings(operators, seen),
         *known_faults.slice_findings(reference, seen, job.chip),

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from delid.ane.check import sources
-from delid.ane.check.distance import FINITE_MASK, FP16_MAX
+from delid.ane.check.distance import FINITE_MASK, FP16_MAX, is_float
 from delid.ane.check.layers import PRODUCT_KINDS
 from delid.ane.compiler.graph.model import Graph
 from delid.ane.compiler.placement import Operator, Rounding
 from delid.core.findings import Finding, Severity
 
 _SMALLEST_FP16 = 2.0**-24
+_OVERFLOW_REMEDY = f"for an attention mask use {-FINITE_MASK:.0f}; otherwise split the factor over several steps"
 _DUST = 0.01
 _MULTIPLYING = (*PRODUCT_KINDS, "Mul", "Div")
 
@@ -21,6 +24,23 @@ def constant_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[F
                 yield _infinite(operator, constant)
             if constant.zeroed > _DUST * constant.size and not _is_second_epsilon(graph, operator):
                 yield _zeroed(operator, constant)
+
+
+def infinite_factor_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[Finding]:
+    """In a file that is fp16 already, the damage was done when it was converted."""
+    for operator in operators:
+        if operator.kind == "Mul" and operator.device == "ane":
+            for name in graph.producers[operator.outputs[0]].inputs:
+                if is_float(graph.constants.get(name)) and np.isinf(graph.constants[name]).any():
+                    yield Finding(
+                        "constant-overflow",
+                        Severity.WARNING,
+                        operator.name,
+                        f"its factor `{name}` is infinite, as converting a larger number to fp16 leaves it",
+                        "0 times it is 0 on the ANE, and NaN on the CPU and the GPU",
+                        _OVERFLOW_REMEDY,
+                        sources.NO_NAN,
+                    )
 
 
 def _share(count: int, constant: Rounding) -> str:
@@ -38,7 +58,7 @@ def _infinite(operator: Operator, constant: Rounding) -> Finding:
         operator.name,
         f"fp16 turns {_share(constant.infinite, constant)} into infinity",
         f"a magnitude of {constant.largest:.5g}, where fp16 ends at {FP16_MAX:.0f}",
-        f"for an attention mask use {-FINITE_MASK:.0f}; otherwise split the factor over several steps",
+        _OVERFLOW_REMEDY,
         sources.FP16,
     )
 

@@ -44,6 +44,10 @@ def is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "f"
 
 
+def has_nan(value: Any) -> bool:
+    return is_float(value) and math.isnan(value.max(initial=0))
+
+
 def distance(got: Any, exact: Any) -> Distance:
     """For integers and truth values, both measures are the share that differs."""
     if got is exact or not isinstance(exact, np.ndarray):

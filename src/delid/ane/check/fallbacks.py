@@ -8,6 +8,7 @@ from delid.ane.compiler.placement import Operator, Reason
 from delid.core.findings import Finding, Severity
 
 _NOTABLE_SHARE = 0.01
+_LOOPS = ("Loop", "Scan", "LSTM", "GRU", "RNN")
 _REMEDIES = {
     "rank": "merge neighbouring axes, or permute in two steps, so that no tensor has more than five",
     "size": "split it into pieces that fit, or reshape so that no axis is this long",
@@ -30,7 +31,7 @@ def fallback_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[F
             continue
         share = operator.macs / (total_macs or 1)
         interrupts = operator.name in after_ane and operator.name in before_ane and not _is_expected(graph, operator)
-        is_avoidable = interrupts or share >= _NOTABLE_SHARE or reason.code == "rank"
+        is_avoidable = interrupts or share >= _NOTABLE_SHARE or reason.code == "rank" or operator.kind in _LOOPS
         yield Finding(
             f"fallback-{'float32' if reason.code == 'declared' else reason.code}",
             Severity.WARNING if is_avoidable else Severity.NOTE,
@@ -85,4 +86,6 @@ def _seen(operator: Operator, share: float, interrupts: bool) -> str:
 def _remedy(operator: Operator, reason: Reason) -> str:
     if operator.kind.startswith("Scatter") and reason.code != "declared":
         return "to write a cache, blend with a one-hot mask, or shift it with a slice and a concat"
+    if operator.kind in _LOOPS:
+        return "unroll it over a fixed number of steps, or run one step for each call"
     return _REMEDIES[reason.code]

@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from delid.ane.check.distance import FP16_MAX, Distance, Tensors, distance, farthest, is_float, largest, rounded
+from delid.ane.check.distance import (
+    FP16_MAX,
+    Distance,
+    Tensors,
+    distance,
+    farthest,
+    has_nan,
+    is_float,
+    largest,
+    rounded,
+)
 from delid.ane.check.isolation import Isolated
 from delid.ane.check.reference import Reference
 from delid.ane.check.results import LayerError
@@ -57,6 +67,8 @@ class Survey:
     """The outputs in fp32."""
     carried: Tensors
     """The outputs when each operator reads what the ANE gave before it."""
+    first_nan: Operator | None
+    """The first operator to give a NaN in fp32."""
 
 
 def survey(reference: Reference, feed: Tensors, isolate: Isolate, tolerance: float, progress: Progress) -> Survey:
@@ -64,11 +76,13 @@ def survey(reference: Reference, feed: Tensors, isolate: Isolate, tolerance: flo
     carried = dict(exact)
     sizes = {name: largest(value) for name, value in exact.items()}
     spoilt: set[str] = set()
-    layers, scenes = [], []
+    layers, scenes, first_nan = [], [], None
     for done, operator in enumerate(reference.operators):
         progress("checking layers", done, len(reference.operators))
         exact |= reference.run(operator, exact)
         sizes |= {name: largest(exact[name]) for name in operator.outputs}
+        if first_nan is None and any(has_nan(exact[name]) for name in operator.outputs):
+            first_nan = operator
         inherits = not spoilt.isdisjoint(operator.inputs)
         if operator.tasks:
             alone = isolate(operator)
@@ -84,7 +98,7 @@ def survey(reference: Reference, feed: Tensors, isolate: Isolate, tolerance: flo
         if inherits or operator.tasks:
             spoilt.update(name for name in operator.outputs if not _fits(exact[name], sizes[name], tolerance))
         reference.forget(operator, exact, carried)
-    return Survey(tuple(layers), tuple(scenes), sizes, exact, carried)
+    return Survey(tuple(layers), tuple(scenes), sizes, exact, carried, first_nan)
 
 
 def _fits(value: Any, size: float, tolerance: float) -> bool:

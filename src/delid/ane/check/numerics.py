@@ -7,7 +7,7 @@ import numpy as np
 
 from delid.ane.check import sources
 from delid.ane.check.blame import Suspect, overflows
-from delid.ane.check.distance import FP16_MAX, FP16_SMALLEST_NORMAL, Distance, Tensors, is_float
+from delid.ane.check.distance import FP16_MAX, FP16_SMALLEST_NORMAL, Distance, Tensors, has_nan, is_float
 from delid.ane.check.known_faults import SOFTPLUS_KINDS, softplus_cliff
 from delid.ane.check.layers import Layer, Survey
 from delid.ane.check.results import ACCUMULATOR_LIMIT
@@ -41,6 +41,20 @@ def drift(survey: Survey, output_error: Distance, tolerance: float) -> Finding:
         "judge the model by its task's own metric, or keep its most sensitive layers in float32",
         sources.FP16,
     )
+
+
+def nan_findings(survey: Survey) -> Iterator[Finding]:
+    spoilt = [f"`{name}`" for name, value in survey.exact.items() if has_nan(value)]
+    if spoilt and survey.first_nan is not None:
+        yield Finding(
+            "nan-in-fp32",
+            Severity.ERROR,
+            survey.first_nan.name,
+            "it gives the first NaN in fp32 as well, so the model or its inputs are wrong on any device",
+            f"NaN in {', '.join(spoilt)}, where the ANE's results could not be compared",
+            "mend this first; the ANE hides it, since it gives 0 or infinity where others give NaN",
+            sources.NO_NAN,
+        )
 
 
 def headroom_findings(survey: Survey) -> Iterator[Finding]:

@@ -24,7 +24,10 @@ class Reference:
         self.operators = operators
         self._position = {node.name: index for index, node in enumerate(graph.nodes)}
         self._last_use = {name: operator for operator in operators for name in (*operator.inputs, *operator.outputs)}
-        small = {name: value for name, value in graph.constants.items() if value.size <= _LARGEST_BUILT_IN_CONSTANT}
+        # Converting to fp16 turns a mask's factor of -3.4e38 into -inf, and then 0 times it into NaN. Undo that.
+        factors = {name for node in graph.nodes if node.kind == "Mul" for name in node.inputs} & graph.constants.keys()
+        self._constants = {**graph.constants, **{name: self._finite(name) for name in factors}}
+        small = {name: value for name, value in self._constants.items() if value.size <= _LARGEST_BUILT_IN_CONSTANT}
         self._wide = dataclasses.replace(
             graph,
             constants={name: self.widened(name, value) for name, value in small.items()},
@@ -62,14 +65,15 @@ class Reference:
         """The best that fp16 allows: exact arithmetic between rounded operands and a rounded result."""
         return {name: rounded(value) for name, value in self._run(operator, tensors, rounded).items()}
 
+    def _finite(self, name: str) -> Array:
+        return np.asarray(np.nan_to_num(self.widened(name, self.graph.constants[name]), nan=np.nan))
+
     def _run(self, operator: Operator, tensors: Tensors, prepare: Callable[[Array], Array]) -> dict[str, Any]:
         nodes = self.nodes_of(operator)
         model = extract(self._wide, [_widened_node(node) for node in nodes], operator.outputs)
         session = Session(model.SerializeToString(), f"{operator.kind} {operator.name!r}", threads=1)
         weights = [name for node in nodes for name in node.reads if name in self.graph.constants]
-        feed = {name: self.graph.constants[name] for name in weights} | {
-            name: tensors[name] for name in operator.inputs
-        }
+        feed = {name: self._constants[name] for name in weights} | {name: tensors[name] for name in operator.inputs}
         return session.run({name: prepare(self.widened(name, value)) for name, value in feed.items()})
 
 

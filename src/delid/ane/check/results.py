@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from delid.ane.chips import Chip
 from delid.ane.compiler.placement import Operator
+from delid.ane.program import Program
+from delid.core.display import Displayed
 from delid.core.findings import Finding
 
 ACCUMULATOR_LIMIT = 2.0**15
@@ -57,15 +58,15 @@ class Repair:
 
 
 @dataclass(frozen=True)
-class Check:
-    chip: Chip
+class Check(Displayed):
+    program: Program = field(repr=False)
     findings: tuple[Finding, ...]
-    operators: tuple[Operator, ...]
-    """Those that run, on the ANE or on the CPU."""
-    handovers: int
-    ane_share: float
-    """Of the multiply-adds."""
     layers: tuple[LayerError, ...] = ()
     output_errors: Mapping[str, float] = field(default_factory=dict)
     """Like `layers`, empty if there were no inputs."""
     repair: Repair | None = None
+
+    @property
+    def operators(self) -> tuple[Operator, ...]:
+        """Those that run, on the ANE or on the CPU."""
+        return tuple(operator for operator in self.program.operators if operator.device != "folded")

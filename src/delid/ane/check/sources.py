@@ -9,6 +9,7 @@ ACCUMULATOR_OVERFLOW = measured(f"an M1's sums become infinite from 32768 on ({_
 SMALL_PRODUCTS = measured(
     f"ten M1 results match only if products are rounded to 2^-16 and small ones dropped ({_FORGE})"
 )
+NO_NAN = measured("the ANE never produces a NaN (sbryngelson/ane-guide, chapter 3)")
 TABLES = decoded("33-knot tables as in Apple's compiled programs; their interpolation is not yet bit-exact")
 SOFTPLUS_CLIFF = measured("apple/coremltools issue 2687; that the accumulator causes it is assumed")
 SLICE_OVERFLOW = measured(f"on M1 and M2, not on M4 and M5 ({_FORGE}); the simulator does not reproduce it")

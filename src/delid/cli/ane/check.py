@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from delid.cli.ane.inputs import PROGRAM_SUFFIXES, ChipName, Shapes, parse_shapes
+from delid.cli.finding_options import Ignore, Sarif, Select
 from delid.cli.options import AsJson, File, InputFile, Output
 from delid.cli.output import emit, progress_bar
 from delid.core.errors import InputError
@@ -34,13 +35,19 @@ def command(
     shapes: Shapes = None,
     tolerance: _Tolerance = None,
     fix: _Fix = None,
+    select: Select = None,
+    ignore: Ignore = None,
+    sarif: Sarif = None,
     as_json: AsJson = False,
     output: Output = None,
 ) -> int:
-    from delid.ane.check import DEFAULT_TOLERANCE, check_model
+    from delid.ane.check import CODES, DEFAULT_TOLERANCE, check_model
     from delid.cli.arrays import read_arrays
     from delid.report.ane_check import check_data, check_document
+    from delid.report.sarif import to_sarif
 
+    if output and output.suffix.lower() == ".sarif" and not sarif:
+        sarif, output = output, None
     if file.suffix.lower() in PROGRAM_SUFFIXES:
         raise InputError(f"{file} is compiled, and `check` needs the model; try `delid explain` or `delid perf` on it")
     if fix is not None:
@@ -52,8 +59,12 @@ def command(
             chip=chip or "m1",
             shapes=parse_shapes(shapes),
             tolerance=DEFAULT_TOLERANCE if tolerance is None else tolerance,
+            select=select or (),
+            ignore=ignore or (),
             progress=progress,
         )
+    if sarif:
+        write_atomically(sarif, to_sarif(check.findings, CODES, file))
     emit(
         "ane-check",
         lambda: check_document(check, file.name, all_rows=output is not None),

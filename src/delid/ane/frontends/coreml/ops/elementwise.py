@@ -156,8 +156,8 @@ def clamped_relu(g: Builder, x: Tensor, alpha: float, beta: float) -> Tensor:
 
 @mil
 def thresholded_relu(g: Builder, x: Tensor, alpha: float) -> Tensor:
-    # MIL keeps a value equal to alpha, and ONNX does not.
-    return g("ThresholdedRelu", x, alpha=float(np.nextafter(np.float32(alpha), np.float32("-inf"))))
+    """MIL keeps a value equal to alpha, and ONNX's own operator does not."""
+    return g("Where", g("GreaterOrEqual", x, alpha), x, 0.0)
 
 
 @mil

@@ -1,0 +1,25 @@
+"""The code of each finding about a model. They never change."""
+
+CODES = {
+    "overflow": "A value passes 65504 and becomes infinite in fp16.",
+    "underflow": "Values are too small for fp16.",
+    "rounding-error": "The outputs need more digits than fp16 has, as when large values cancel.",
+    "accumulator-overflow": "A sum passes 32768, at any point on its way, and becomes infinite.",
+    "dropped-products": "Products are lost below the accumulator's step of 2^-16.",
+    "table-error": "A 33-knot lookup table is too coarse for these values.",
+    "softplus-cliff": "Softplus and Mish drop to 0 above 10.394.",
+    "slice-overflow": "On M1 and M2, a slice that starts inside the last axis overflows above 4094.",
+    "nan-in-fp32": "The model gives NaN in fp32 as well.",
+    "drift": "An output is beyond the tolerance, and no one operator is to blame.",
+    "low-headroom": "A sum comes within a fifth of the accumulator's limit.",
+    "constant-overflow": "A constant becomes infinite in fp16.",
+    "constant-underflow": "A constant becomes zero in fp16.",
+    "fallback-rank": "An operator runs on the CPU because a tensor has too many axes.",
+    "fallback-size": "An operator runs on the CPU because a tensor or a kernel is too large.",
+    "fallback-dynamic-shape": "An operator runs on the CPU because a shape depends on the data.",
+    "fallback-data-type": "An operator runs on the CPU because it works on integers.",
+    "fallback-unsupported": "An operator runs on the CPU because the chip cannot compute it.",
+    "fallback-float32": "An operator runs on the CPU because the Core ML package asks for float32.",
+    "slow-weight-transfer": "A multiple of 1 MiB of weights for each core slows KernelDMA on the M3.",
+    "omitted-stage": "A last stage of a Core ML pipeline is no neural network, and was left out.",
+}
