@@ -61,7 +61,7 @@ def mismatches(analysis, seed):
         semantics = analysis.flow.semantics[address]
         registers = {register: inputs[value] for register, value in step.reads.items()}
         for register, node in semantics.writes if semantics and None not in registers.values() else ():
-            if all(each.op in reference.PURE or each.op in (Op.CONST, Op.REGISTER) for each in walk_nodes([node])):
-                if inputs[step.writes[register]] not in (None, reference.evaluate([node], registers)[node]):
-                    wrong.append(f"{address:04x} {step.instruction.text}")
+            is_pure = all(each.op in (*reference.PURE, Op.CONST, Op.REGISTER) for each in walk_nodes([node]))
+            if is_pure and inputs[step.writes[register]] not in (None, reference.evaluate([node], registers)[node]):
+                wrong.append(f"{address:04x} {step.instruction.text}")
     return wrong

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from delid.report.document import Block, Bullets, Column, Paragraph, Table
-from delid.sass.analysis.addresses import first_shared_byte
-from delid.sass.explain.overview import short_name
+from delid.sass.analysis.addresses import first_shared_byte, function_identifier
 from delid.sass.explain.result import Explanation, Role
 from delid.sass.instruction import INSTRUCTION_BYTES, SourceLine
 
@@ -108,7 +107,7 @@ def _points(explanation: Explanation) -> Iterator[str]:
     if idioms := Counter(each.title for each in explanation.idioms):
         yield f"Idioms: {', '.join(name + f' ×{count}' * (count > 1) for name, count in idioms.items())}."
     callees = [each for each in explanation.functions if each.kind in ("device", "routine")][:_MOST_OPCODES]
-    if calls := [f"`{short_name(each.name.rpartition('$')[2])}` at {each.first:#06x}" for each in callees]:
+    if calls := [f"`{function_identifier(each.name)}` at {each.first:#06x}" for each in callees]:
         yield f"Calls: {', '.join(calls)}."
 
 

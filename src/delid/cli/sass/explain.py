@@ -56,6 +56,10 @@ def command(
         for done, each in enumerate(kernels):
             progress("Explaining kernels", done, len(kernels))
             explanations.append(explain(each.code))
+    if options.addresses and not any(
+        each.address in options.addresses for it in kernels for each in it.code.instructions
+    ):
+        raise InputError(f"--range {address_range} holds no instruction")
     emit(
         "sass-explain",
         lambda: sass_explain.document(file.name, explanations, options),

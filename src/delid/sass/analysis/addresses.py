@@ -16,7 +16,7 @@ from delid.sass.analysis.ssa import Analysis
 from delid.sass.analysis.values import Form, Value, signed
 from delid.sass.code import KernelCode, Variable
 from delid.sass.ir.primitives import Access, Op, Space, Ty
-from delid.sass.names import demangled
+from delid.sass.names import base_name, demangled, signature_of
 
 _RESERVED_SHARED_BYTES = 0x400
 """From sm_90 on, user data in shared memory starts here."""
@@ -56,6 +56,11 @@ def identifier(symbol: str) -> str:
     """The last part of a variable's name: `tile` for `kernel(float*)::tile`."""
     words = re.findall(r"[A-Za-z_]\w*", demangled(symbol.rpartition("$")[2] or symbol))
     return words[-1] if words else "data"
+
+
+def function_identifier(symbol: str) -> str:
+    """`fib` for `$kernel$_Z3fibi`."""
+    return base_name(signature_of(symbol.rpartition("$")[2] or symbol).name) or "function"
 
 
 def accesses_of(value: Value) -> list[tuple[Value, Access]]:

@@ -8,6 +8,7 @@ from itertools import count
 
 from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import Addresses, Array, Place, accesses_of
+from delid.sass.analysis.bits import widened_bfloat
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.leaves import parameter_at
 from delid.sass.analysis.signs import unsigned_values
@@ -203,6 +204,8 @@ class Types:
             self._classes.votes(value)[declared] += len(self._values)
 
     def _note_float(self, bits: Value, type: CType) -> None:
+        if self._for_reading and type == c.FLOAT and (narrow := widened_bfloat(self.analysis.graph, bits)):
+            bits, type = narrow, c.BFLOAT
         if bits.op in (Op.TRUNC, Op.HIGH) and bits.args[0].op in _COPIES and type in (c.HALF, c.BFLOAT, c.FLOAT):
             if bits.args[0].type.bits == 16 * type.size:
                 self._classes.votes(bits.args[0])[c.vector(type, 2 * type.size)] += 2

@@ -9,7 +9,7 @@ from delid.sass.explain.study import Study
 from delid.sass.instruction import SourceLine
 
 _WORK = (Role.STORE, Role.ATOMIC, Role.COMPUTE, Role.WARP, Role.LOAD, Role.CALL)
-_RANKED = (*_WORK, Role.LOOP, Role.BOUNDS_CHECK, Role.BRANCH, Role.INDEX, Role.SYNC)
+_RANKED = (*_WORK, Role.LOOP, Role.BOUNDS_CHECK, Role.BRANCH, Role.CONDITION, Role.INDEX, Role.SYNC)
 """A line is summed up by its groups of the first of these roles that it has."""
 _MOST_REWRITES = 3
 

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from delid.sass.analysis.addresses import accesses_of, first_shared_byte
 from delid.sass.analysis.blocks import EXIT, OUTSIDE, RETURN, Block, Function
 from delid.sass.analysis.expression import Binding
 from delid.sass.analysis.flow import transfer_of
+from delid.sass.analysis.linear import linear_form
+from delid.sass.analysis.spelling.memory import address_of
 from delid.sass.analysis.values import Form, Value
 from delid.sass.explain.constants import constant_text
 from delid.sass.explain.study import Study
 from delid.sass.explain.subjects import Subject
 from delid.sass.instruction import INSTRUCTION_BYTES, Register
-from delid.sass.ir.primitives import Op, Ty
+from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.isa import DEFINITIONS
 
 _DRIVER_FIELDS = {
@@ -21,6 +24,7 @@ _DRIVER_FIELDS = {
     "local_window": "the generic address of local memory",
     "dynamic_shared_bytes": "the size of dynamic shared memory",
 }
+_SLOW_RESULT = "the slow path's result"
 _DIVERGENCE_TESTS = {"DIV": "warp_has_diverged()", "CONV": "warp_is_converged()"}
 _LONGEST_DEFINITION_HELD = 24
 
@@ -113,14 +117,14 @@ def _results(study: Study, address: int) -> Meaning:
     subjects = study.subjects[address]
     shown = [each for each in subjects if each.value.op is not Op.CARRY] or list(subjects)
     if prose := _housekeeping(study, address, shown[0]):
-        short = "the slow path's result" if shown[0].value.op is Form.CALL else prose
+        short = _SLOW_RESULT if shown[0].value.op is Form.CALL else prose
         return Meaning(prose, True, tuple((register, short) for register in study.steps[address].writes))
     texts = {each: _subject(study, address, each) for each in shown}
     for subject in subjects:
         if not study.is_move(address) and subject.part != "low":
             study.printer.assign(subject.value)
     held = [pair for each in subjects for pair in _held(each, texts[each][1] if each in texts else "carry")]
-    return Meaning("; ".join(dict.fromkeys(long for long, _ in texts.values())), held=tuple(held))
+    return Meaning(", ".join(dict.fromkeys(long for long, _ in texts.values())), held=tuple(held))
 
 
 def _housekeeping(study: Study, address: int, subject: Subject) -> str | None:
@@ -135,6 +139,14 @@ def _housekeeping(study: Study, address: int, subject: Subject) -> str | None:
         return "the block's rank in its cluster, which places its shared memory"
     if value.op is Form.CALL and value not in study.analysis.users:
         return "take the slow path, which gets extreme operands right"
+    if value.op is Form.RESULT and value.args[0].op is Form.CALL and value.args[0] not in study.analysis.users:
+        return _SLOW_RESULT
+    is_shared_start = value.op is Op.CONST and value.attr == first_shared_byte(study.code) > 0
+    if is_shared_start and any(
+        study.instruction(each).opcode.endswith("LEA") and study.is_move(each)
+        for each in (address, *(user for user, _ in study.dependencies.consumers[address]))
+    ):
+        return "the start of shared memory"
     return None
 
 
@@ -146,7 +158,8 @@ def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
     elif study.is_move(address):
         text = printer.text(value)
     else:
-        text, name = printer.spell(value).text, printer.names.get(value)
+        name = printer.names.get(value)
+        text = (None if name else _as_shared_address(study, address, value)) or printer.spell(value).text
     own = None if study.is_move(address) else study.source_names.get(value)
     label = name or _carried_into(study, address, value) or own
     long = f"{label} = {text}" if label and label != text else text
@@ -156,6 +169,18 @@ def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
         if subject.part == "whole"
         else (f"{long}  // {subject.part} half", f"{short}  // {subject.part} half")
     )
+
+
+def _as_shared_address(study: Study, address: int, value: Value) -> str | None:
+    """An address in shared memory is a plain 32-bit number, which only its use gives away."""
+    effects = (effect for user, _ in study.dependencies.consumers[address] for effect in study.steps[user].effects)
+    for target, access in (each for effect in effects for each in accesses_of(effect)):
+        is_offset = target.op is Op.ADD and target.args[0] is value and target.args[1].op is Op.CONST
+        is_rebased = is_offset and linear_form(study.analysis.graph, value).constant < first_shared_byte(study.code)
+        if access.space is Space.SHARED and (target is value or is_offset) and not is_rebased:
+            base = study.types.place(value, access).base
+            return address_of(study.printer, value, access, study.types.element(base)).text if base else None
+    return None
 
 
 def _carried_into(study: Study, address: int, value: Value) -> str | None:

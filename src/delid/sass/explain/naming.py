@@ -26,7 +26,10 @@ def step_printer(
 ) -> StepPrinter:
     """`variables` are those of the pseudo-code."""
     analysis = types.analysis
-    names = {value: name for value, name in variables.items() if _keeps_name(value, source_names, variables)}
+    defined = {*analysis.phi_of, *(each.value for own in subjects.values() for each in own)}
+    names = {
+        value: variables[value] for value in defined & variables.keys() if _keeps_name(value, source_names, variables)
+    }
     stale = set(_stale_loads(types, dependencies, subjects, names))
     taken = {*variables.values(), *source_names.values(), *(each.name for each in (*types.parameters, *types.arrays))}
     fresh = (name for name in (f"t{number}" for number in count(1)) if name not in taken)

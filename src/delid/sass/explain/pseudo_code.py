@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from delid.sass.analysis.addresses import identifier
+from delid.sass.analysis.addresses import function_identifier
 from delid.sass.analysis.blocks import Function
 from delid.sass.analysis.inference import Types
 from delid.sass.analysis.program import ProgramPrinter, annotated_function
@@ -59,7 +59,7 @@ def _framed(
 ) -> Iterator[tuple[str, frozenset[Value]]]:
     inputs = ", ".join(map(str, analysis.signatures[function.entry].inputs))
     if function.kind == "device":
-        head = f"{identifier(function.name.partition('(')[0])}({inputs}) {{"
+        head = f"{function_identifier(function.name)}({inputs}) {{"
     else:
         head = f"{{  // from {function.entry:#06x}, which nothing is seen to reach"
     yield from (("", frozenset()), (head, frozenset()))

@@ -21,6 +21,8 @@ class Role(StrEnum):
     ATOMIC = "atomic"
     LOOP = "loop"
     BRANCH = "branch"
+    CONDITION = "condition"
+    """Of guarded instructions."""
     CALL = "call"
     SYNC = "sync"
     EXIT = "exit"

@@ -21,9 +21,18 @@ _BY_EFFECT: dict[Op | Form, Role] = {
     Form.CALL: Role.CALL,
     **dict.fromkeys((Op.SHUFFLE, Op.BALLOT, Op.MATCH, Op.REDUCE), Role.WARP),
 }
-_INHERITED = (Role.INDEX, Role.ADDRESS, Role.COMPUTE, Role.LOOP, Role.BOUNDS_CHECK, Role.BRANCH, Role.SYNC)
+_INHERITED = (
+    Role.INDEX,
+    Role.ADDRESS,
+    Role.COMPUTE,
+    Role.LOOP,
+    Role.BOUNDS_CHECK,
+    Role.BRANCH,
+    Role.CONDITION,
+    Role.SYNC,
+)
 """Of several, the first stands."""
-_TESTS = (Role.BOUNDS_CHECK, Role.LOOP, Role.BRANCH)
+_TESTS = (Role.BOUNDS_CHECK, Role.LOOP, Role.BRANCH, Role.CONDITION)
 _LOOP_HEAD = re.compile(r"(for|while)\b(?!.*(\bif\b|\?)).*")
 _POSITION_PARTS = (Op.COMPARE, Op.AND, Op.OR, Op.NOT)
 
@@ -69,7 +78,8 @@ def _is_integer(value: Value) -> bool:
 
 
 def _works_on_floats(value: Value) -> bool:
-    return value.type.is_float or (value.op in (Op.COMPARE, Op.PACK) and bare(value.args[0]).type.is_float)
+    first = value.args[0] if value.op in (Op.COMPARE, Op.PACK) else value
+    return first.type.is_float or bare(first).type.is_float or value.op is Form.PAIRWISE
 
 
 def _steps_a_counter(study: Study, address: int) -> bool:
@@ -122,7 +132,7 @@ def _demand(study: Study, address: int, user: int, register: Register, role: Rol
     """What one user takes an instruction's result for."""
     step = study.steps[user]
     if step.instruction.guard and step.instruction.guard.register == register and role not in _TESTS:
-        return Role.BOUNDS_CHECK if _is_bounds_check(study, step.guard, exits=False) else Role.COMPUTE
+        return Role.BOUNDS_CHECK if _is_bounds_check(study, step.guard, exits=False) else Role.CONDITION
     if register in _address_registers(study, user):
         return Role.ADDRESS
     if role is Role.ADDRESS:

@@ -5,7 +5,7 @@ from functools import cached_property
 from delid.sass.analysis.inference import infer_types
 from delid.sass.analysis.source.names import source_names
 from delid.sass.analysis.ssa import analyse
-from delid.sass.analysis.values import Form, Value, walk
+from delid.sass.analysis.values import Form, Value
 from delid.sass.code import KernelCode
 from delid.sass.explain.dependencies import Dependencies
 from delid.sass.explain.naming import step_printer
@@ -55,9 +55,29 @@ class Study:
         return self.analysis.conditions.get(block.address) if block.instructions[-1].address == address else None
 
     @cached_property
+    def needed(self) -> set[Value]:
+        """What the kernel's results rest on, without the tests that only pick a fast or a slow path."""
+        analysis = self.analysis
+        tests = {
+            analysis.conditions.get(at) for call in self._slow_calls for at in self.flow.block_of[call].predecessors
+        }
+        in_routines = {condition for at, condition in analysis.conditions.items() if self.is_in_routine(at)}
+        pending = [each for each in analysis.roots() if each not in tests and each not in in_routines]
+        found = set(pending)
+        while pending:
+            more = set(analysis.inputs_of(pending.pop())) - found
+            found |= more
+            pending += more
+        return found
+
+    @cached_property
+    def _slow_calls(self) -> set[int]:
+        return {address for address, callees in self.flow.calls.items() if self.routines.intersection(callees)}
+
+    @cached_property
     def values(self) -> list[Value]:
-        """Those that the kernel's results rest on, arguments first."""
-        return sorted(self.analysis.users, key=lambda each: each.number)
+        """Those that are needed, arguments first."""
+        return sorted(self.needed, key=lambda each: each.number)
 
     @cached_property
     def makers(self) -> dict[Value, list[int]]:
@@ -81,38 +101,25 @@ class Study:
     @cached_property
     def sequences(self) -> dict[Value, list[int]]:
         """For each division and library function: the instructions that it was expanded into."""
-        wanted = (each for each in self.analysis.users if each.op in LIBRARY_FORMS and each in self.makers)
-        return {value: self._sequence(value) for value in sorted(wanted, key=lambda each: each.number)}
+        return {each: self._sequence(each) for each in self.values if each.op in LIBRARY_FORMS and each in self.makers}
 
     def _sequence(self, result: Value) -> list[int]:
-        needed = self.analysis.users
-        operands = {
-            plain(each)
-            for each in walk(result.args, stop=lambda each: each in needed and each.op not in (Op.BITCAST, Op.FLUSH))
-        }
-
         def is_inner(address: int) -> bool:
-            values = [each.value for each in self.subjects[address]]
-            is_shared = any(each in operands or (each in needed and each.op is not Op.CONST) for each in values)
-            is_apart = (
-                self.steps[address].effects or address in self.dependencies.phis_fed or self.is_in_routine(address)
+            is_shared = any(
+                each.value in self.needed and each.value.op is not Op.CONST for each in self.subjects[address]
             )
-            return not is_shared and not is_apart
+            is_apart = self.steps[address].effects or self.is_in_routine(address)
+            return not is_shared and not is_apart and address not in self.dependencies.phis_fed
 
-        found = self.dependencies.feeding(self.makers[result], is_inner)
-        return sorted(found | self.dependencies.feeding(self._slow_path(result), is_inner))
+        blocks = [self.flow.block_of[call] for call in self._slow_calls_for(result)]
+        branches = (self.flow.block_of[at].instructions[-1].address for block in blocks for at in block.predecessors)
+        found = self.dependencies.feeding([*self.makers[result], *branches], is_inner)
+        return sorted(found.union(each.address for block in blocks for each in block.instructions))
 
-    def _slow_path(self, result: Value) -> list[int]:
-        """The call that yields the same result for hard operands, and the branch around it."""
-        found = []
-        for maker in self.makers[result]:
-            for user, register in self.dependencies.consumers[maker]:
-                calls = (each for each in self._behind_moves(user, register) if each in self.flow.calls)
-                for call in (each for each in calls if self.steps[each].effects[-1] not in self.analysis.users):
-                    block = self.flow.block_of[call]
-                    branches = (self.flow.block_of[each].instructions[-1].address for each in block.predecessors)
-                    found += [*(each.address for each in block.instructions), *branches]
-        return found
+    def _slow_calls_for(self, result: Value) -> set[int]:
+        """Those that yield the same result for hard operands."""
+        uses = (use for maker in self.makers[result] for use in self.dependencies.consumers[maker])
+        return {each for use in uses for each in self._behind_moves(*use)} & self._slow_calls
 
     def _behind_moves(self, user: int, register: Register) -> set[int]:
         producers = self.dependencies.producers[user][register]

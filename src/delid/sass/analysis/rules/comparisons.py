@@ -46,6 +46,8 @@ def equality(g: Graph, v: Value) -> Value | None:
         return None
     if right.attr & ~possible_ones(g, left):
         return g.const(Ty.PRED, v.attr.relation == "ne")
+    if right.attr.bit_count() == 1 and right.attr == possible_ones(g, left):
+        return compare(g, OPPOSITE[v.attr.relation], left, g.const(left.type, 0))
     if left.op is Op.ZEXT and left.args[0].type is Ty.PRED:
         arms: tuple[Value, ...] = (left.args[0], g.const(left.type, 1), g.const(left.type, 0))
     elif left.op is Op.SELECT and left.args[1].op is left.args[2].op is Op.CONST:

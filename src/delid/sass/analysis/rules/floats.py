@@ -2,7 +2,7 @@
 
 from delid.sass.analysis.graph import Graph, rule
 from delid.sass.analysis.values import Value
-from delid.sass.ir.primitives import Op
+from delid.sass.ir.primitives import Op, Ty
 
 
 @rule(Op.FNEG, Op.FABS)
@@ -21,3 +21,13 @@ def bound_last(g: Graph, v: Value) -> Value | None:
     if left.op is Op.CONST and right.op is not Op.CONST:
         return g.make(v.op, v.type, right, left, attr=v.attr)
     return None
+
+
+@rule(Op.SELECT)
+def choice_of_halves(g: Graph, v: Value) -> Value | None:
+    """FSEL also picks the halves of doubles, which are only bits."""
+    arms = [g.make(Op.BITCAST, Ty.B32, each) for each in v.args[1:]] if v.type is Ty.F32 else []
+    halves = (each.args[0] for each in arms if each.op in (Op.HIGH, Op.TRUNC))
+    if not any(each.op is Op.BITCAST and each.type is Ty.B64 for each in halves):
+        return None
+    return g.make(Op.BITCAST, v.type, g.select(v.args[0], *arms))

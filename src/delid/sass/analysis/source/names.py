@@ -9,13 +9,14 @@ import random
 import re
 from collections.abc import Collection, Iterator, Sequence
 
+from delid.sass.analysis.c_types import declared_type
 from delid.sass.analysis.inference import Types
 from delid.sass.analysis.source.arithmetic import constant_values, parsed, value_of
 from delid.sass.analysis.source.text import Assignment, SourceText
 from delid.sass.analysis.values import Form, Value, bare, signed, walk
 from delid.sass.instruction import SourceLine
 from delid.sass.ir.evaluate import PURE, apply
-from delid.sass.ir.primitives import Op, Ty
+from delid.sass.ir.primitives import Op
 
 Samples = tuple[int, ...]
 
@@ -23,6 +24,7 @@ _TRIALS = 6
 _WORD = 0xFFFFFFFF
 _MOST_UNROLLED = 64
 _BUILTINS = [f"{vector}.{axis}" for vector in ("threadIdx", "blockIdx", "blockDim", "gridDim") for axis in "xyz"]
+_DATA_KINDS = ("float", "signed", "unsigned", "vector")
 _CHOICES = (Op.SELECT, Op.FMAX, Op.FMIN, Op.MAX, Op.MIN)
 _CONVERSIONS = (Op.FLOAT_TO_FLOAT, Op.INT_TO_FLOAT, Op.FLOAT_TO_INT)
 _CALLS = (*_CHOICES, *_CONVERSIONS, Form.FUNCTION, Op.MUFU, Op.SHUFFLE, Op.ATOMIC, Op.BALLOT, Op.POPCOUNT, Op.REDUCE)
@@ -118,11 +120,13 @@ class _Matcher:
             self.names |= {value: name for value in found if value not in self.names}
             if len(found) == 1 and self._types.of(found[0]).is_integer and not any(_changes(assignment, later)):
                 self._known[name] = self._sampled(found[0])
-        elif changes := list(_changes(assignment, later)):
-            self._match_counter(name, samples, changes[0])
-            if _is_step(changes[0], self._known):
-                self._counters.add(name)
-        else:
+            return
+        change = next(_changes(assignment, later), None)
+        if change is not None:
+            self._match_counter(name, samples, change)
+        if change is not None and _is_step(change, self._known):
+            self._counters.add(name)
+        elif name not in self._known:
             self._known[name] = samples
             if len(set(samples)) > 1 and (value := self._by_samples.get(self._words(samples))):
                 self.names.setdefault(value, name)
@@ -130,15 +134,17 @@ class _Matcher:
     def _match_counter(self, name: str, start: Samples, change: Assignment) -> None:
         """A phi that starts where the variable does, in a loop that holds its step."""
         step = self._worked_out(change.expression) if change.operator in ("+", "-") else None
-        for phi in self._analysis.phi_of.values():
-            function = self._analysis.flow.function_of[phi.value.site or 0]
-            loop = function.loop_of.get(phi.value.site or 0)
-            if phi.value not in self._analysis.users or not loop or loop.header != phi.value.site:
+        for function, loop in ((each, loop) for each in self._analysis.flow.functions for loop in each.loops):
+            if not any(change.covers(each.source) for at in loop.blocks for each in function.blocks[at].instructions):
                 continue
-            lines = (each.source for at in loop.blocks for each in function.blocks[at].instructions)
-            firsts = [self._words(self._sampled(value)) for at, value in phi.incoming.items() if at not in loop.blocks]
-            if self._words(start) in firsts and any(map(change.covers, lines)) and phi.value not in self.names:
-                if step is None or self._advances_by(phi.value, phi.incoming[loop.latches[0]], step, change.operator):
+            for phi in self._analysis.phis.get(loop.header, ()):
+                firsts = [
+                    self._words(self._sampled(each)) for at, each in phi.incoming.items() if at not in loop.blocks
+                ]
+                is_free = phi.value in self._analysis.users and phi.value not in self.names
+                following = phi.incoming[loop.latches[0]]
+                moves = step is None or self._advances_by(phi.value, following, step, change.operator)
+                if is_free and moves and self._words(start) in firsts:
                     self.names[phi.value] = name
                     self._known.setdefault(name, self._sampled(phi.value))
 
@@ -151,16 +157,11 @@ class _Matcher:
         """The results of the statement: values of the kind that it ends in, which something beyond it uses."""
         kinds = _final_operations(assignment, self._source.line(SourceLine(assignment.file, assignment.lines[0])))
         own = [each for line in assignment.lines for each in self._by_line.get(SourceLine(assignment.file, line), ())]
-        is_float = assignment.type in ("float", "double") or any(
-            each.type.is_float for each in own if assignment.type is None
-        )
-        fitting = [
-            each
-            for each in own
-            if each.op in kinds
-            and each.type is not Ty.PRED
-            and (self._types.of(each).is_integer != is_float or assignment.type == "auto")
-        ]
+        has_floats = assignment.type is None and any(each.type.is_float for each in own)
+        wanted = ("float",) if assignment.type in ("float", "double") or has_floats else _DATA_KINDS
+        fitting = [each for each in own if each.op in kinds and self._types.of(each).kind in wanted]
+        if assignment.type is not None and (declared := declared_type(assignment.type)) and declared.is_integer:
+            fitting = [each for each in fitting if self._types.of(each).is_integer]
         results = [each for each in fitting if self._escapes(each, assignment)]
         if not (assignment.operator or assignment.name in assignment.expression):
             return results if len({each.op for each in results}) == 1 else []
@@ -179,21 +180,21 @@ class _Matcher:
         return any(not assignment.covers(self._line_of(user)) for user in self._real_users(value))
 
     def _spread_through_phis(self) -> None:
+        """A phi takes the name of what comes into it. A counter of a loop has had its own, stricter test."""
         phis = [each for each in self._analysis.phi_of.values() if each.value in self._analysis.users]
-        counters = {
-            bare(value): self.names[phi.value]
+        steps = {
+            value: self.names[phi.value]
             for phi in phis
-            if phi.value in self.names
             for value in phi.incoming.values()
-            if value.op is Op.ADD and phi.value in value.args
+            if phi.value in self.names and phi.value in value.args
         }
         for phi in phis * 2:
-            found = {self.names.get(bare(each)) or counters.get(bare(each)) for each in phi.incoming.values()} - {None}
-            if len(found) == 1 and (
-                phi.value.type is Ty.B64
-                or not self._types.of(phi.value).is_integer
-                or not self._analysis.flow.function_of[phi.value.site or 0].returning(phi.value.site or 0)
-            ):
+            found = {self.names.get(bare(each)) or steps.get(each) for each in phi.incoming.values()} - {None}
+            is_counter = any(
+                each.op is Op.ADD and phi.value in each.args and each not in self.names
+                for each in phi.incoming.values()
+            )
+            if len(found) == 1 and not is_counter:
                 self.names.setdefault(phi.value, str(found.pop()))
 
 

@@ -39,9 +39,9 @@ def add(p: Printer, v: Value) -> Expression:
     if v.attr.rounding is not Rounding.NEAREST:
         return _clamped(_directed(p, v, "add"), v.attr)
     left, right = v.args
-    minus_zero = 1 << v.type.bits - 1
-    if minus_zero in (left.constant, right.constant):
-        return _clamped(p.operand(right if left.constant == minus_zero else left), v.attr)
+    neutral = (1 << v.type.bits - 1, *[0] * v.attr.saturate)
+    if left.constant in neutral or right.constant in neutral:
+        return _clamped(p.operand(right if left.constant in neutral else left), v.attr)
     if left.op is Op.FNEG and right.op is not Op.FNEG and not _is_negative_constant(right):
         left, right = right, left
     if (right.op is Op.FNEG and p.name_of(right) is None) or _is_negative_constant(right):

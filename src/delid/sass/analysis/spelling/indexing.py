@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +13,8 @@ from delid.sass.analysis.bits import is_never_negative, possible_ones, trailing_
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import Binding, Expression, atom, cast, infix, integer_literal, prefix
 from delid.sass.analysis.graph import Graph
-from delid.sass.analysis.values import Value
+from delid.sass.analysis.linear import linear_form
+from delid.sass.analysis.values import Value, signed
 from delid.sass.ir.primitives import Access, Op, Space, Ty
 
 if TYPE_CHECKING:
@@ -57,9 +60,16 @@ def _indexed(p: Printer, place: Place, unit: CType, is_aligned: bool) -> Express
 
 def _without_rows(p: Printer, place: Place, row_bytes: int) -> tuple[str, Place]:
     """The subscript of the row, and the place within it."""
-    rows = {term: factor // row_bytes for term, factor in place.terms.items() if factor % row_bytes == 0}
-    rest = {term: factor for term, factor in place.terms.items() if term not in rows}
-    whole, within = divmod(place.offset, row_bytes)
+    terms, offset = Counter[Value](), place.offset
+    for term, factor in place.terms.items():
+        form = linear_form(p.graph, term)
+        inner = {part: factor * signed(count, term.type.bits) for part, count in form.terms.items()}
+        holds_rows = factor % row_bytes and any(each % row_bytes == 0 for each in inner.values())
+        terms.update(inner if holds_rows else {term: factor})
+        offset += factor * signed(form.constant, term.type.bits) if holds_rows else 0
+    rows = {term: factor // row_bytes for term, factor in terms.items() if factor % row_bytes == 0}
+    rest = {term: factor for term, factor in terms.items() if term not in rows}
+    whole, within = divmod(offset, row_bytes)
     return f"[{_sum(p, rows, whole).text}]", Place(place.base, rest, within)
 
 
@@ -102,8 +112,8 @@ def _index(p: Printer, place: Place, size: int, is_aligned: bool = False) -> Exp
     for term, factor in place.terms.items():
         if factor % size == 0:
             terms[term] = terms.get(term, 0) + factor // size
-        elif (smaller := _scaled_down(p.graph, term, size.bit_length() - 1)) is not None:
-            terms[smaller] = terms.get(smaller, 0) + factor
+        elif (smaller := _scaled_down(p.graph, term, (size // math.gcd(size, factor)).bit_length() - 1)) is not None:
+            terms[smaller] = terms.get(smaller, 0) + factor // math.gcd(size, factor)
         elif is_aligned and isinstance(place.base, Array) and place.base.offset % size == 0:
             # The hardware faults on an address that is not a multiple of the size.
             return infix(_sum(p, dict(place.terms), place.offset), "/", integer_literal(size, c.INT), c.INT)
@@ -124,6 +134,9 @@ def _scaled_down(g: Graph, value: Value, count: int) -> Value | None:
         shifted = g.shift(Op.SHL, inner.args[0], moved) if moved >= 0 else g.shift(Op.LSHR, inner, count)
         if value.type is Ty.B32:
             return g.binary(Op.AND, shifted, mask >> count)
+    places = value.args[1].constant if value.op is Op.SHL else None
+    if places is not None and possible_ones(g, value.args[0]) << places <= value.mask >> 1:
+        return g.shift(Op.SHL if places >= count else Op.LSHR, value.args[0], abs(places - count))
     return g.shift(Op.LSHR if is_never_negative(g, value) else Op.ASHR, value, count)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from delid.sass.analysis import c_types as c
-from delid.sass.analysis.bits import is_never_negative, possible_ones
+from delid.sass.analysis.bits import is_never_negative, possible_ones, widened_bfloat
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import (
     Binding,
@@ -21,6 +21,7 @@ from delid.sass.analysis.expression import (
 from delid.sass.analysis.spelling import indexing
 from delid.sass.analysis.spelling.leaves import double_of
 from delid.sass.analysis.spelling.registry import spelling
+from delid.sass.analysis.spelling.warp import shuffled
 from delid.sass.analysis.values import Form, Value, signed
 from delid.sass.ir.primitives import Op, Ty
 
@@ -212,6 +213,8 @@ def half(p: Printer, v: Value) -> Expression:
     type = p.types.of(whole)
     if type.kind == "vector" and type.pointee and type.pointee.size * 8 == v.type.bits:
         return atom(p.operand(whole, type).within(Binding.ATOM) + (".x" if v.op is Op.TRUNC else ".y"), type.pointee)
+    if type == c.DOUBLE and v.type is Ty.B32 and not p.exact:
+        return call("__double2loint" if v.op is Op.TRUNC else "__double2hiint", c.INT, p.operand(whole, type))
     if v.op is Op.TRUNC:
         return cast(_own(p, v), p.integer(whole))
     factors = whole.args if whole.op is Op.MUL and v.type is Ty.B32 and p.name_of(whole) is None else ()
@@ -228,6 +231,8 @@ def packed(p: Printer, v: Value) -> Expression:
     own, (low, high) = p.types.of(v), v.args
     if own == c.DOUBLE and low.op is high.op is Op.ITEM and low.args == high.args and low.attr + 1 == high.attr:
         return double_of(p.operand(low.args[0]), low.attr)
+    if low.op is high.op is Op.SHUFFLE and (low.attr, low.args[1:]) == (high.attr, high.args[1:]) and not p.exact:
+        return shuffled(p, low, p.graph.pack(low.args[0], high.args[0]))
     if own.kind == "vector" and own.pointee:
         return call(
             f"make_{own.name.removeprefix('__').removeprefix('nv_')}",
@@ -246,4 +251,10 @@ def packed(p: Printer, v: Value) -> Expression:
 
 @spelling(Op.BITCAST)
 def reinterpreted(p: Printer, v: Value) -> Expression:
-    return p.operand(v.args[0], p.types.of(v))
+    (bits,) = v.args
+    is_open = not p.exact and p.name_of(bits) is None
+    if is_open and v.type is Ty.F32 and (narrow := widened_bfloat(p.graph, bits)):
+        return cast(c.FLOAT, p.operand(narrow, c.BFLOAT))
+    if is_open and v.type is Ty.F64 and bits.op is Op.PACK and bits.args[0].op not in (Op.ITEM, Op.SHUFFLE):
+        return call("__hiloint2double", c.DOUBLE, *map(p.integer, bits.args[::-1]))
+    return p.operand(bits, p.types.of(v))

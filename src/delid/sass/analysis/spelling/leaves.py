@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from delid.sass.analysis import c_types as c
-from delid.sass.analysis.addresses import identifier
+from delid.sass.analysis.addresses import function_identifier, identifier
 from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, float_literal, infix
 from delid.sass.analysis.rules.library import FUSED_EXPONENTIAL
 from delid.sass.analysis.spelling import indexing
@@ -90,7 +90,7 @@ def pairwise(p: Printer, v: Value) -> Expression:
 @spelling(Form.CALL)
 def called(p: Printer, v: Value) -> Expression:
     given = (p.operand(each) for each in v.args if p.exact or each.op is not Form.INPUT)
-    return call(identifier(v.attr.name.partition("(")[0]) if v.attr.name else "call_indirect", c.VOID, *given)
+    return call(function_identifier(v.attr.name) if v.attr.name else "call_indirect", c.VOID, *given)
 
 
 @spelling(Form.UNKNOWN)

@@ -17,6 +17,7 @@ from delid.sass.ir.primitives import Access, Op, Ty
 if TYPE_CHECKING:
     from delid.sass.analysis.printer import Printer
 
+_SIGNLESS = ("add", "and", "or", "xor", "exch", "cas")
 _ATOMICS = {"cas": "CAS", "exch": "Exch", "fadd": "Add", "fmin": "Min", "fmax": "Max"} | {
     sign + name: name.title() for sign in "su" for name in ("min", "max")
 }
@@ -28,7 +29,9 @@ def accessed_type(p: Printer, access: Value) -> CType:
     base = p.types.place(address, how).base
     if access.op is Op.ATOMIC:
         is_signed = access.attr[1].startswith("s") or p.types.of(access).kind == "signed"
-        own = p.types.of(access)
+        own, held = p.types.of(access), None if base is None else p.types.element(base)
+        if held and held.is_integer and held.size == how.size and access.attr[1] in _SIGNLESS and not p.exact:
+            return held
         return own if own.kind == "float" else c.integer(how.size, is_signed and not access.attr[1].startswith("u"))
     if base is not None and (own := p.types.element(base)).size == how.size and own.kind != "pointer":
         return own

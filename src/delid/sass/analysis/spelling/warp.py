@@ -41,8 +41,13 @@ def named(p: Printer, v: Value) -> Expression:
 
 @spelling(Op.SHUFFLE)
 def shuffle(p: Printer, v: Value) -> Expression:
-    value, lane, control = v.args
-    own = p.types.of(v)
+    return shuffled(p, v, v.args[0])
+
+
+def shuffled(p: Printer, v: Value, value: Value) -> Expression:
+    """`value`, moved as a shuffle moves its own operand, which may be a half of it."""
+    _, lane, control = v.args
+    own = p.types.of(v if value is v.args[0] else value)
     arguments: list[Expression | str] = [p.operand(value, own), p.integer(lane)]
     if control.op is not Op.CONST:
         arguments.append(p.integer(control))
