@@ -17,7 +17,7 @@ def condensed(findings: Sequence[Finding], operators: Sequence[Operator]) -> tup
         is_note = finding.severity == Severity.NOTE
         alike[finding.code, finding.severity, None if is_note else kinds.get(finding.subject)].append(finding)
 
-    shown = {}
+    shown: dict[Finding, Finding] = {}
     for group in alike.values():
         count = 1 if group[0].severity == Severity.NOTE and len(group) > _SHOWN_OF_A_KIND else _SHOWN_OF_A_KIND
         shown |= {finding: finding for finding in group[:count]}
