@@ -77,4 +77,4 @@ def _within_limits(table: Table, x: Doubles) -> Doubles:
     origin = _KNOT_OF_ZERO[table.indexing]
     position = np.ldexp(x, table.resolution) + origin
     left, right = (slope * x + intercept for slope, intercept in (_read(table.left), _read(table.right)))
-    return np.select([position < 0, position > _LAST], [left, right], interpolate(x, origin))
+    return np.asarray(np.select([position < 0, position > _LAST], [left, right], interpolate(x, origin)))
