@@ -26,7 +26,7 @@ def compile(
     `chip` is a name or a chip file. `shapes` binds dynamic dimensions, by the name of an input or of the dimension;
     example `inputs` do the same. `progress` is called with a stage's name, its steps done and its steps in all.
     """
-    from delid.ane.compiler.pipeline import compile_model  # ONNX is slow to import, and `load` does without it.
+    from delid.ane.pipeline import compile_model  # ONNX is slow to import, and `load` does without it.
 
     return compile_model(model, chip, shapes, inputs, progress)
 

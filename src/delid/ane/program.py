@@ -83,11 +83,16 @@ class Program(Displayed):
         devices = [op.device for op in self.operators if op.tasks or op.device == "cpu"]
         return sum(before != after for before, after in itertools.pairwise(devices))
 
+    @cached_property
+    def counts_multiply_adds(self) -> bool:
+        """False if there are none, or if their number depends on the data."""
+        return any(op.macs for op in self.operators) and not any(op.uncounted for op in self.operators)
+
     @property
     def ane_share(self) -> float:
-        """The part of the multiply-adds that runs on the ANE, or of the operators if there are no multiply-adds."""
+        """The part of the multiply-adds that runs on the ANE, or else of the operators: see `counts_multiply_adds`."""
         running = [op for op in self.operators if op.device != "folded"]
-        weights = [op.macs for op in running] if any(op.macs for op in running) else [1] * len(running)
+        weights = [op.macs if self.counts_multiply_adds else 1 for op in running]
         on_ane = sum(weight for op, weight in zip(running, weights, strict=True) if op.device == "ane")
         return on_ane / sum(weights) if running else 1.0
 

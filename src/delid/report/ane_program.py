@@ -28,7 +28,9 @@ def overview(program: Program) -> Iterator[Block]:
     if program.operators:
         devices = Counter(operator.device for operator in program.operators)
         macs = sum(operator.macs for operator in program.operators)
-        share = f" The ANE does {program.ane_share:.1%} of {quantity(macs)} multiply-adds." if macs else ""
+        share = (
+            f" The ANE does {program.ane_share:.1%} of {quantity(macs)} multiply-adds." * program.counts_multiply_adds
+        )
         yield Paragraph(
             f"{counted(devices['ane'], 'operator')} on the ANE and {devices['cpu']} on the CPU, with "
             f"{counted(program.handovers, 'hand-over')}; {counted(devices['folded'], 'node')} folded away.{share}",

@@ -55,7 +55,7 @@ def test_a_wrong_or_missing_shape_is_named(shapes, message):
         ("y = Reshape(x, shape)", "Reshape 'y'"),
         ("y = Gather(x, shape)", "Gather 'y'"),
         ('y = Mean(x, "")', "leaves out an input"),
-        ("a, b, y = Split<split=[1, 1]>(x)", "Split 'a'"),
+        ("a, b, y = Split<num_outputs=2>(x)", "num_outputs"),
         ("y = Teleport(x)", "can run Teleport"),
         ("y = Relu(x); y = Relu(x)", "already exists"),
     ],

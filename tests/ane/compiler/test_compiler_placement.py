@@ -42,6 +42,22 @@ def test_the_share_counts_multiply_adds_on_the_cpu():
     assert program.ane_share == 0.25
 
 
+def test_the_share_does_not_pass_over_products_whose_size_depends_on_the_data():
+    feed = {"x": normal(4, 4), "keep": np.array([True, False, True, True])}
+    cpu = {"some": "unsupported", "y": "dynamic-shape"}
+    program = check("m = MatMul(x, x); some = Compress<axis=0>(m, keep); y = MatMul(some, x)", feed, cpu=cpu)
+    assert not program.counts_multiply_adds
+    assert program.ane_share == pytest.approx(1 / 3)
+
+
+def test_integer_sums_are_scaled_down_before_they_meet_fp16():
+    nodes = """
+        q, step, zero = DynamicQuantizeLinear(x); sums = MatMulInteger(q, w, zero); wide = Cast<to=1>(sums)
+        both = Mul(step, scale); small = Mul(wide, both); y = Relu(small)"""
+    cpu = {"q": "unsupported"} | dict.fromkeys(["sums", "wide", "both", "small"], "data-type")
+    check(nodes, {"x": positive(2, 64)}, cpu=cpu, w=np.full((64, 3), 100, np.int8), scale=1e-4)
+
+
 def test_shapes_that_depend_on_data_stay_on_the_cpu_unless_the_model_declares_them():
     feed = {"x": normal(6), "start": np.array([1]), "stop": np.array([4])}
     model = build("s = Slice(x, start, stop); y = Relu(s)", feed)

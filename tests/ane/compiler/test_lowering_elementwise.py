@@ -108,6 +108,12 @@ def test_clip_with_attributes_and_with_run_time_bounds():
     check("y = Clip(x, a, b)", {"x": normal(40), "a": np.array(-1, np.float32), "b": np.array(0.5, np.float32)}, 13, 0)
 
 
+@pytest.mark.parametrize("opset", [12, 16])
+def test_comparisons_whose_shape_onnx_does_not_always_infer(opset):
+    nodes = "a = GreaterOrEqual(x, m); b = LessOrEqual(m, x); y = And(a, b)"
+    check(nodes, {"x": normal(3, 4), "m": normal(3, 1)}, opset, 0)
+
+
 def test_masks_and_selection_are_exact_even_with_infinities():
     nodes = """
         g = Greater(x, zero); n = Not(m); a = And(g, n); o = Or(a, m); e = Xor(o, g); f = Cast<to=1>(e)

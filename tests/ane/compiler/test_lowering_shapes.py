@@ -83,6 +83,7 @@ def test_chains_of_rearrangements_are_exact(first, data, shape):
         ("u = Unsqueeze<axes=[0]>(x); y = Squeeze(u)", 11),
         ("y = Slice<starts=[1, -3], ends=[3, 100], axes=[1, 3]>(x)", 9),
         ("y = Pad<pads=[0, 1, -1, 2, 0, 0, 2, -1], value=1.5>(x)", 9),
+        ("a, b = Split<axis=-1>(x); y = Concat<axis=-1>(b, a)", 9),
         ("y = Pad(x, pads, fill, axes)", 18),
         ("a, b, c = Split<axis=3, split=[1, 2, 3]>(x); y = Concat<axis=3>(c, a, b)", 11),
         ("a, b, y = Split<axis=1, num_outputs=3>(x)", 18),

@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 from task_bench import FIRST, OUT, copy_image, dense
 
 from delid.ane.chips import load_chip
-from delid.ane.compiler.pipeline import load_graph
 from delid.ane.descriptor import Convolution, Image, Shape, encode, strided_kernel, write_hwx
 from delid.ane.frontends import load_model
+from delid.ane.pipeline import load_graph
 from delid.ane.timing import Resource, estimate
 from delid.ane.timing.decoders import Attention, read_config
 from delid.ane.timing.graph_decoders import decoder_in

@@ -24,8 +24,8 @@ from delid.ane.check.rewrites import Edit, apply_edits, find_edits
 from delid.ane.chips import Chip, load_chip
 from delid.ane.compiler.graph.binding import Shapes
 from delid.ane.compiler.graph.model import Graph
-from delid.ane.compiler.pipeline import compile_graph, load_graph
 from delid.ane.frontends import Annotations, load_model, read_annotations
+from delid.ane.pipeline import compile_graph, load_graph
 from delid.ane.program import Program
 from delid.core.errors import InputError
 from delid.core.findings import Finding

@@ -7,10 +7,10 @@ from typing import Any
 from delid.ane.check.distance import Tensors
 from delid.ane.check.reference import Reference
 from delid.ane.chips import Chip
-from delid.ane.compiler.pipeline import compile_graph
 from delid.ane.compiler.placement import Operator
 from delid.ane.engine.probe import Probe, TaskTrace
 from delid.ane.frontends import Annotations
+from delid.ane.pipeline import compile_graph
 
 
 class Isolated:

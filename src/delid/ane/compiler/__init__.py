@@ -1,1 +1,1 @@
-"""The compiler, from ONNX to tasks. `pipeline.py` shows its passes in order."""
+"""The compiler, from ONNX to tasks. `delid.ane.pipeline` calls its passes in order."""

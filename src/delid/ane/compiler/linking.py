@@ -9,7 +9,7 @@ from delid import __version__
 from delid.ane import descriptor
 from delid.ane.compiler.graph.model import Graph, Node
 from delid.ane.compiler.graph.runtime import extract
-from delid.ane.compiler.graph.work import multiply_adds
+from delid.ane.compiler.graph.work import is_uncounted, multiply_adds
 from delid.ane.compiler.lowering import Lowered, LoweredGraph
 from delid.ane.compiler.memory import STAGING, Memory, plan_memory
 from delid.ane.compiler.placement import Operator
@@ -116,6 +116,7 @@ def _operators(graph: Graph, runs: Sequence[Sequence[Lowered]]) -> Iterator[Oper
             reason=item.reason,
             tasks=range(start, start + len(work.steps)),
             macs=multiply_adds(graph, node),
+            uncounted=is_uncounted(graph, node),
             notes=tuple(work.notes),
             constants=tuple(work.losses),
         )

@@ -122,6 +122,7 @@ class _Lowerer:
             raise NotOnAne("declared", self._annotations.cpu_nodes[node.name])
         if node.kind not in LOWERINGS:
             for name in node.reads[:1] if node.kind not in _UNSUPPORTED else ():
+                _check_shape(self.ane.chip, name, graph.shape(name))
                 self._check_type(name)
             raise NotOnAne("unsupported", _UNSUPPORTED.get(node.kind, f"no ANE task is known to compute {node.kind}"))
         _check_definition(graph, node)
@@ -149,6 +150,8 @@ class _Lowerer:
         value = self._graph.constants.get(name)
         if value is None or value.dtype.kind not in "iu":
             self._check_type(name)
+        if _is_part_of_integer_product(self._graph, name):
+            raise NotOnAne("data-type", f"`{name}` belongs to a product in 32-bit integers, beyond the range of fp16")
         if name not in self._on_ane:
             shape = self._graph.shape(name) or ()
             if not math.prod(shape):
@@ -158,6 +161,14 @@ class _Lowerer:
             else:
                 self._on_ane[name] = self.ane.constant(value, name)
         return self._on_ane[name]
+
+
+def _is_part_of_integer_product(graph: Graph, name: str) -> bool:
+    """Dynamic quantisation casts its sums to float before it scales them down."""
+    producer = graph.producers.get(name)
+    if producer and producer.kind == "Cast":
+        producer = graph.producers.get(producer.inputs[0])
+    return producer is not None and producer.kind in ("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear")
 
 
 def _check_definition(graph: Graph, node: Node) -> None:

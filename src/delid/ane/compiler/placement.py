@@ -67,5 +67,7 @@ class Operator:
     """Empty on the ANE if the result is only another view of the input."""
     macs: int = 0
     """The multiply-adds by the operator's definition, wherever it runs."""
+    uncounted: bool = False
+    """Whether it does multiply-adds that are missing from `macs`, because their number depends on the data."""
     notes: tuple[str, ...] = ()
     constants: tuple[Rounding, ...] = ()

@@ -96,8 +96,8 @@ def _compile(
     file: Path, chip: str, shapes: list[str] | None, input_file: Path | None, progress: Progress
 ) -> "tuple[Program, Decoder | None]":
     from delid.ane.chips import load_chip
-    from delid.ane.compiler.pipeline import compile_graph, load_graph
     from delid.ane.frontends import load_model, read_annotations
+    from delid.ane.pipeline import compile_graph, load_graph
     from delid.ane.timing.graph_decoders import decoder_in
     from delid.cli.arrays import read_arrays
 

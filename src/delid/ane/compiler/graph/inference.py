@@ -9,10 +9,21 @@ from delid.ane.compiler.graph.windows import read_windows
 from delid.core.errors import DelidError, InputError, UnsupportedError
 
 _LARGEST_SHAPE_ARGUMENT = 1024
-_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.defs.SchemaError, ValueError, RuntimeError, IndexError)
+_ONNX_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    onnx.defs.SchemaError,
+    ValueError,
+    RuntimeError,
+    IndexError,
+)
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
-# ONNX defines no shape inference for these in some opsets, yet the shape never depends on data.
+# ONNX infers no shape for these in some opsets, yet it never depends on the data.
 _SHAPED_LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
+_SHAPED_LIKE_GREATER = ("GreaterOrEqual", "LessOrEqual")
+# Exporters used negative axes before ONNX inferred shapes for them.
+_GAINED_NEGATIVE_AXES = ("Concat", "Flatten", "Split", "Squeeze", "Unsqueeze")
+_FIRST_OPSET_WITH_NEGATIVE_AXES = 11
 
 
 def array_type(value: Array) -> onnx.TypeProto:
@@ -27,10 +38,8 @@ def infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     static = all(graph.shape(name) is not None for name in node.reads)
     try:
         types = unknown | _by_schema(graph, node)
-    except onnx.shape_inference.InferenceError as problem:
-        raise _invalid(graph, node, str(problem)) from problem
     except _ONNX_ERRORS as problem:
-        # onnxruntime has operators and attributes of its own.
+        # onnxruntime has operators of its own, and forgives some things that ONNX does not.
         return try_on_zeros(graph, node, problem) if static else unknown
     if any(dim.dim_value < 0 for value_type in types.values() for dim in value_type.tensor_type.shape.dim) and static:
         raise _invalid(graph, node, "its result would have a negative size")
@@ -44,14 +53,23 @@ def infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
 def find_schema(graph: Graph, proto: onnx.NodeProto) -> onnx.defs.OpSchema:
     """Return the definition of a node's operator in the model's opset."""
     domain = "" if proto.domain == "ai.onnx" else proto.domain
-    return onnx.defs.get_schema(proto.op_type, graph.opsets.get(domain, 1), domain)
+    version = graph.opsets.get(domain, 1)
+    if not domain and proto.op_type in _GAINED_NEGATIVE_AXES:
+        version = max(version, _FIRST_OPSET_WITH_NEGATIVE_AXES)
+    return onnx.defs.get_schema(proto.op_type, version, domain)
 
 
 def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     assert node.proto is not None
-    schema = find_schema(graph, node.proto)
+    proto = node.proto
+    if node.kind in _SHAPED_LIKE_GREATER:
+        proto = onnx.helper.make_node("Greater", node.inputs, node.outputs)
+    schema = find_schema(graph, proto)
+    # These two would crash the checks of ONNX and onnxruntime.
     if "" in node.inputs and all(formal.option.name != "Optional" for formal in schema.inputs):
-        raise _invalid(graph, node, "it leaves out an input that it needs")  # ONNX's own check would crash.
+        raise _invalid(graph, node, "it leaves out an input that it needs")
+    if node.kind == "Split" and node.attributes.get("num_outputs", len(node.outputs)) != len(node.outputs):
+        raise _invalid(graph, node, "num_outputs is not the number of its outputs")
     small = {
         name: onnx.numpy_helper.from_array(np.asarray(value), name)
         for name in node.reads
@@ -61,7 +79,7 @@ def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     }
     return onnx.shape_inference.infer_node_outputs(
         schema,
-        node.proto,
+        proto,
         {name: graph.types[name] for name in node.reads},
         small,
         opset_imports=[onnx.helper.make_opsetid(*item) for item in graph.opsets.items()],

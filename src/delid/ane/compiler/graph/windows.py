@@ -31,10 +31,6 @@ class Window:
         starts_in_padding = (count - 1) * self.stride >= length + self.before
         return count - starts_in_padding
 
-    def overhang(self, length: int) -> int:
-        """Return how far the last window reaches past the end of the axis."""
-        return max(0, (self.count(length) - 1) * self.stride + self.span - self.before - length)
-
 
 def read_windows(attributes: Mapping[str, Any], kernel: Sequence[int], lengths: Sequence[int]) -> tuple[Window, ...]:
     """Return the window of each spatial axis from a node's attributes."""

@@ -37,6 +37,12 @@ def multiply_adds(graph: Graph, node: Node) -> int:
     return 0
 
 
+def is_uncounted(graph: Graph, node: Node) -> bool:
+    """Whether the node does multiply-adds whose number depends on the data."""
+    multiplies = node.kind in (*_CONVOLUTIONS, *_PRODUCTS, *_RECURRENT, "ConvTranspose", "Gemm", "Einsum")
+    return multiplies and any(graph.shape(name) is None for name in (*node.reads, *filter(None, node.outputs)))
+
+
 def einsum_terms(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """One letter for each axis of each input and of the result. Digits stand for the axes of an ellipsis."""
     given, arrow, result = equation.replace(" ", "").partition("->")
