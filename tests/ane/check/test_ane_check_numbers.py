@@ -157,6 +157,21 @@ def test_a_nan_in_fp32_is_not_passed_over():
     assert serious(check_model(model(text), {"x": [1, 4, -1, 9]})) == [("error", "nan-in-fp32", "root")]
 
 
+def test_log_softmax_underflows_inside():
+    check = check_model(model("(float[4, 8] x) => (float[4, 8] y) { y = LogSoftmax(x) }"), {"x": normal(4, 8) * 10})
+    assert serious(check) == [("error", "underflow", "y")]
+    assert check.repair.output_errors["y"] < 2e-3
+
+
+@pytest.mark.parametrize("pick", ["y = ArgMax<axis = 1>(scores)", "best, y = TopK(scores, k)"])
+def test_a_pick_among_near_ties_is_no_error(pick):
+    text = f"(float[1, 3] x) => (int64[1, 1] y) {{ scores = Relu(x)  {pick} }}"
+    check = check_model(model(text, k=[1]), {"x": [[5, 5.0001, 1]]})
+    assert check.output_errors == {"y": 1}
+    assert serious(check) == []
+    assert "near-tie" in dict(notes(check))
+
+
 def test_random_numbers_are_no_error():
     text = "(float[64] x) => (float[64] y) { noise = RandomNormalLike(x)  y = Add(x, noise) }"
     check = check_model(model(text), {"x": normal(64)})

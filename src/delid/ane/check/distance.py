@@ -55,7 +55,7 @@ def distance(got: Any, exact: Any) -> Distance:
     if np.shape(got) != exact.shape:
         return Distance(1.0, 1.0)
     if exact.size == 0 or not is_float(exact):
-        share = np.count_nonzero(got != exact) / max(exact.size, 1)
+        share = int(np.count_nonzero(got != exact)) / max(exact.size, 1)
         return Distance(share, share)
     got, exact = np.ravel(got), exact.ravel()
     if not _MASK < exact.min() <= exact.max() < math.inf:

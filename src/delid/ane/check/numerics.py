@@ -11,16 +11,21 @@ from delid.ane.check.distance import FP16_MAX, FP16_SMALLEST_NORMAL, Distance, T
 from delid.ane.check.known_faults import SOFTPLUS_KINDS, softplus_cliff
 from delid.ane.check.layers import Layer, Survey
 from delid.ane.check.results import ACCUMULATOR_LIMIT
+from delid.ane.compiler.graph.model import Graph, Node
 from delid.core.findings import Finding, Severity
 
 _LEAST_HEADROOM = 1.25
 _SERIOUS_DRIFT = 0.1
+_CHOOSING = ("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK")
 
 
-def suspect_findings(suspects: Sequence[Suspect]) -> Iterator[Finding]:
+def suspect_findings(suspects: Sequence[Suspect], graph: Graph, tolerance: float) -> Iterator[Finding]:
     for suspect in suspects:
         finding = _diagnosis(suspect.layer, suspect.exact)
-        if suspect.impact is None:
+        chooser = _chooser(suspect.layer, finding.code, graph, tolerance)
+        if chooser is not None and suspect.is_culprit:
+            yield _near_tie(suspect.layer, chooser)
+        elif suspect.impact is None:
             yield finding
         elif suspect.is_culprit:
             yield replace(finding, value=f"{finding.value}; by itself it puts an output {_amount(suspect.impact)}")
@@ -84,13 +89,55 @@ def _diagnosis(layer: Layer, exact: Tensors) -> Finding:
         return softplus_cliff(layer.operator, Severity.ERROR, layer.largest_input)
     if layer.saturated:
         return _accumulator_overflow(layer)
-    if overflows(layer):
+    if max(error.largest, layer.largest_input) > FP16_MAX:
         return _overflow(layer)
+    if layer.overflows_inside:  # The logarithm or the reciprocal of a value that underflowed is infinite too.
+        return _log_softmax_underflow(layer) or _underflow(layer, exact) or _overflow(layer)
     if error.accumulator > max(error.table, error.rounding):
         return _dropped_products(layer)
     if error.table > error.rounding:
         return _table_error(layer)
     return _underflow(layer, exact) or _rounding_error(layer)
+
+
+def _chooser(layer: Layer, code: str, graph: Graph, tolerance: float) -> Node | None:
+    """The operator that picks the largest values, if ordinary noise in this layer is all that changed its pick."""
+    is_noise = layer.error.added <= tolerance or layer.operator.kind in _CHOOSING
+    if not is_noise or code in ("overflow", "underflow", "accumulator-overflow", "softplus-cliff"):
+        return None
+    reached = set(layer.operator.outputs)
+    for node in graph.nodes:
+        if not reached.isdisjoint((*node.reads, *node.outputs)):
+            if node.kind in _CHOOSING:
+                return node
+            reached.update(node.outputs)
+    return None
+
+
+def _near_tie(layer: Layer, chooser: Node) -> Finding:
+    return Finding(
+        "near-tie",
+        Severity.NOTE,
+        chooser.name,
+        f"{chooser.kind} picks otherwise than in fp32, among values that are nearly equal",
+        f"the ordinary error of `{layer.error.name}` is enough to change their order",
+        "if the exact order matters, pick before any activation that flattens the values, or in float32",
+        sources.FP16,
+    )
+
+
+def _log_softmax_underflow(layer: Layer) -> Finding | None:
+    if layer.operator.kind != "LogSoftmax":
+        return None
+    return Finding(
+        "underflow",
+        Severity.ERROR,
+        layer.error.name,
+        "the ANE stores the softmax as fp16 before it takes the logarithm, so results below about -17 become -45440",
+        f"its results go down to {-layer.error.largest:.5g}",
+        "write it as x - logsumexp(x)",
+        sources.LOG_SOFTMAX,
+    )
 
 
 def _accumulator_overflow(layer: Layer) -> Finding:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from delid.ane.check.layers import Layer
 from delid.ane.check.rewrites.editing import Edit, apply_edits
+from delid.ane.check.rewrites.logarithms import stable_log_softmax, stable_softplus
 from delid.ane.check.rewrites.mask import finite_mask
 from delid.ane.check.rewrites.norm import rescaled_norm
 from delid.ane.check.rewrites.product import rescaled_product
-from delid.ane.check.rewrites.softplus import stable_softplus
 from delid.ane.compiler.graph.model import Graph, Node
 from delid.core.findings import Finding, Severity
 
@@ -31,5 +31,5 @@ def _edit_for(graph: Graph, node: Node, code: str, layer: Layer | None) -> Edit 
     if code in ("accumulator-overflow", "dropped-products") and layer is not None:
         return rescaled_product(graph, node, layer)
     if code in ("overflow", "underflow", "constant-underflow", "softplus-cliff"):
-        return rescaled_norm(graph, node) or stable_softplus(graph, node)
+        return rescaled_norm(graph, node) or stable_softplus(graph, node) or stable_log_softmax(graph, node)
     return finite_mask(graph, node) if code == "constant-overflow" else None

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from delid.ane.compiler.graph.model import Graph, Node
 
-_FIRST_OPSET_WITH_AXES_AS_INPUT = {"ReduceSum": 13, "ReduceMax": 18, "ReduceMean": 18}
+_FIRST_OPSET_WITH_AXES_AS_INPUT = {"ReduceSum": 13, "ReduceMax": 18, "ReduceMean": 18, "ReduceLogSumExp": 18}
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""The stable softplus: `log(1 + exp(x))` is `relu(x) + log(1 + exp(-abs(x)))`, where nothing grows."""
+"""Logarithms of sums of exponentials, in the forms where no exponential leaves fp16's range."""
 
 from delid.ane.check.rewrites.editing import Edit, Writer
 from delid.ane.compiler.graph.model import Graph, Node
 
 _NAME = "stable softplus"
+_FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS = 13
 
 
 def stable_softplus(graph: Graph, node: Node) -> Edit | None:
@@ -24,6 +25,14 @@ def stable_softplus(graph: Graph, node: Node) -> Edit | None:
     write = Writer(graph, log)
     _softplus(write, node.inputs[0])
     return write.finish(_NAME, removed=[node, add])
+
+
+def stable_log_softmax(graph: Graph, node: Node) -> Edit | None:
+    if node.kind != "LogSoftmax" or graph.opsets[""] < _FIRST_OPSET_WITH_ONE_SOFTMAX_AXIS:
+        return None
+    write, (x,) = Writer(graph, node), node.inputs
+    write("Sub", x, write.reduce("ReduceLogSumExp", x, [node.attributes.get("axis", -1)], keepdims=1))
+    return write.finish("stable log-softmax")
 
 
 def _softplus(write: Writer, x: str) -> str:
