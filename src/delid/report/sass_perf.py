@@ -45,6 +45,16 @@ def document(profile: Profile, all_rows: bool) -> Document:
     return Document(f"{profile.code.name} on the {model.name}", blocks)
 
 
+def illustrated(profile: Profile) -> Document:
+    """With the code and its counts side by side, which only HTML can show."""
+    from delid.report.sass_page import kernel_figures
+    from delid.sass.explain import explain
+
+    report = document(profile, all_rows=True)
+    counts = {each.address: tally.counts["warp_instructions"] for each, tally in profile.by_instruction}
+    return Document(report.title, [*report.blocks, *kernel_figures(explain(profile.code), (), counts)])
+
+
 def _caveats(code: KernelCode, model: Model) -> list[Block]:
     if code.sm // 10 == model.sm // 10 and code.sm <= model.sm:
         return []

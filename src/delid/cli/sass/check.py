@@ -17,8 +17,10 @@ from delid.core.findings import Finding, any_serious
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from delid.report.document import Document
     from delid.sass import Kernel
 
+_MOST_ILLUSTRATED = 8
 _Select = Annotated[
     list[str] | None, typer.Option("--select", metavar="CODE[,CODE]", help="SASS: report only these findings.")
 ]
@@ -71,13 +73,15 @@ def command(
     if sarif:
         write_atomically(sarif, to_sarif(findings, CODES, file))
     shown = len(kernels), runs, findings
-    emit(
-        "sass-check",
-        lambda: sass_check.document(file.name, *shown),
-        lambda: sass_check.data(*shown),
-        as_json=as_json,
-        output=output,
-    )
+
+    def document() -> "Document":
+        report = sass_check.document(file.name, *shown)
+        if output is None or output.suffix.lower() not in (".html", ".htm"):
+            return report
+        flagged = [each for each in kernels if any(finding.subject == each.name for finding in findings)]
+        return sass_check.illustrated(report, [each.code for each in flagged[:_MOST_ILLUSTRATED]], findings)
+
+    emit("sass-check", document, lambda: sass_check.data(*shown), as_json=as_json, output=output)
     return int(any_serious(findings))
 
 
@@ -90,11 +94,14 @@ def _sanitize(kernel: "Kernel", options: LaunchOptions) -> tuple[tuple[int, ...]
 
 
 def _workers(kernels: int) -> AbstractContextManager["Executor | None"]:
+    from delid.sass.checking.scan import BATCH
+
+    if kernels <= BATCH:
+        return nullcontext()
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     from delid.jit import thread_count
-    from delid.sass.checking.scan import BATCH
 
     count = min(thread_count(), -(-kernels // BATCH))
     # The progress bar has a thread, which forking would not be safe with.

@@ -1,6 +1,7 @@
 """`delid perf` on kernels."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -61,10 +62,14 @@ def command(
     if replace(options, block=None, shared=None).is_given:
         code = module.kernel(kernel).code
         result = profile(options.for_kernel(code).run(Observers(count=True)), named or model_for(code.sm))
-        shown = lambda: sass_perf.document(result, all_rows=output is not None), lambda: sass_perf.data(result)
+        is_html = output is not None and output.suffix.lower() in (".html", ".htm")
+        document = partial(
+            sass_perf.illustrated if is_html else partial(sass_perf.document, all_rows=bool(output)), result
+        )
+        data = partial(sass_perf.data, result)
     else:
         codes = [each.code for each in chosen_kernels(module, kernel)]
         found = [outlook(code, named or model_for(code.sm), indices("--block", block), shared or 0) for code in codes]
-        shown = lambda: sass_perf.outlook_document(file.name, found), lambda: sass_perf.outlook_data(found)
-    emit("sass-perf", *shown, as_json=as_json, output=output)
+        document, data = partial(sass_perf.outlook_document, file.name, found), partial(sass_perf.outlook_data, found)
+    emit("sass-perf", document, data, as_json=as_json, output=output)
     return 0
