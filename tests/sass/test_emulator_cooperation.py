@@ -10,6 +10,7 @@ IS_THIRD = (X % 3 == 0).reshape(-1, 32)
 EXPECTED = {
     "across_the_grid": X[::-1] + 1,
     "wide_tiles": X.reshape(-1, 64).sum(axis=1).repeat(64),
+    "narrow_tiles": X.reshape(-1, 8).sum(axis=1).repeat(8),
     "coalesced": ((IS_THIRD.cumsum(axis=1) - 1) * IS_THIRD).ravel(),
     "mbarrier": X.reshape(-1, 128)[:, ::-1].ravel() + 3,
 }

@@ -16,6 +16,11 @@ extern "C" __global__ void wide_tiles(int* x, int* y) {
     y[I] = cg::reduce(tile, x[I], cg::plus<int>());
 }
 
+extern "C" __global__ void narrow_tiles(int* x, int* y) {
+    auto tile = cg::tiled_partition<8>(cg::this_thread_block());
+    y[I] = cg::reduce(tile, x[I], cg::plus<int>());
+}
+
 extern "C" __global__ void coalesced(int* x, int* y) {
     if (x[I] % 3 == 0) y[I] = cg::coalesced_threads().thread_rank();
 }

@@ -157,7 +157,14 @@ class _Region:
         self._wait(mask, action.attr, first_lane(self.registers.read(Register("B", action.attr)), mask))
 
     def _warp_sync(self, action: Node, mask: Value, needs: Value) -> None:
-        if needs.type.lanes:
+        if needs.type.lanes and action.attr:
+            # Exclusive: the tiles of a warp go on one at a time, and the others come to this instruction again.
+            own = first_lane(needs, mask)
+            others, needs = mask & needs.ne(own).bitmask(), own
+            self._hand_over()
+            self.f.call(convergence.park, self.state, others, self.site)
+            self.group, mask = self.group & ~others, mask & ~others
+        elif needs.type.lanes:
             # Each tile of a warp may name its own lanes. All of those here go on together.
             needs = lanes_of(mask).select(needs, 0).reduce("or")
         self._wait(mask, Wait.WARP_SYNC, needs)

@@ -31,7 +31,7 @@ def granule_of(plan: Plan) -> int:
 
 
 def signals_through_memory(plan: Plan) -> bool:
-    """Whether warps may wait for each other's atomics, as with mbarriers. A fence or a volatile load gives that away."""
+    """Whether warps may wait for each other's atomics, as with mbarriers: a fence or a volatile load shows it."""
     return any(node.op is Op.FENCE or (node.op is Op.LOAD and _is_shared_flag(node.attr)) for node in plan.nodes())
 
 
