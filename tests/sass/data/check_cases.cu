@@ -17,7 +17,7 @@ __global__ void accidental_fp64_division(float* x) { x[INDEX] = x[INDEX] / 0.3; 
 __global__ void accidental_fp64_macro(float* x) { x[INDEX] += HALF_PI; }
 __global__ void accidental_fp64_function(float* x) { x[INDEX] = exp(-0.7 * x[INDEX]); }
 __global__ void accidental_fp64_sine(float* x) { x[INDEX] = sin(x[INDEX] * 3.14); }
-__global__ void accidental_fp64_power(float* x) { x[INDEX] = pow(x[INDEX] + 0.1, 2.5); }
+__global__ void accidental_fp64_power(float* x) { x[INDEX] = pow(x[INDEX], 2.5); }
 __global__ void accidental_fp64_from_integer(float* x, float* y) { x[INDEX] = (INDEX + 0.5) * y[0]; }
 __global__ void accidental_fp64_half(__half* x) { x[INDEX] = __float2half(__half2float(x[INDEX]) * 0.1 + 1); }
 __global__ void clean_folded(float* x) { x[INDEX] *= 0.5; }
@@ -44,6 +44,11 @@ __device__ __forceinline__ void halve(Quad& to, const Quad& from) {
     for (int k = 0; k < 4; ++k) to.lane[k] = from.lane[k] * 0.5f;
 }
 __global__ void scalar_access_by_reference(const Quad* in, Quad* out) { halve(out[INDEX], in[INDEX]); }
+__global__ void scalar_access_in_rows(const float* x, float* y, int columns) {
+    auto in = reinterpret_cast<const Quad*>(x + blockIdx.x * columns);
+    auto out = reinterpret_cast<Quad*>(y + blockIdx.x * columns);
+    for (int i = threadIdx.x; i < columns / 4; i += blockDim.x) halve(out[i], in[i]);
+}
 __global__ void scalar_access_in_loop(const __half* __restrict__ x, float* y, int n) {
     float total = 0;
 #pragma unroll 1
@@ -68,6 +73,12 @@ __global__ void clean_triples(const float3* x, float* y) { y[INDEX] = x[INDEX].x
 __global__ void clean_rows_of_any_length(const float* x, float* y, int n) {
     float total = 0;
     for (int k = 0; k < n; ++k) total += x[(size_t)INDEX * n + k];
+    y[INDEX] = total;
+}
+__global__ void clean_sliding_window(const float* x, float* y, int n) {
+    float total = 0;
+#pragma unroll 1
+    for (int k = 4 * INDEX; k < n; ++k) total += x[k] * x[k + 1] + x[k + 2] * x[k + 3];
     y[INDEX] = total;
 }
 __global__ void clean_broadcast(const float* w, float* x) { x[INDEX] = (w[0] * x[INDEX] + w[1]) * w[2] + w[3]; }

@@ -1,7 +1,7 @@
 """Neighbouring accesses to global memory that could be one wide access.
 
-They must run together, and every index in their address must be a multiple of the wide size, so that only the
-alignment of the buffer itself is left for the programmer to promise.
+They must run together, and all that changes in their address from lane to lane or round a loop must be a multiple of
+the wide size. Then only the alignment of the buffer's rows is left for the programmer to promise.
 """
 
 from collections import defaultdict
@@ -49,7 +49,7 @@ def scalar_accesses(subject: Subject) -> Iterator[Weighed]:
             f"{count} neighbouring {8 * size}-bit {kind}s {'from' if op is Op.LOAD else 'to'} {buffer}"
             f" could be one {8 * width}-bit {kind}",
             f"{count * len(runs)} instructions where {len(runs)} would do",
-            f"if the buffer is aligned to {width} bytes, copy a whole {_VECTOR_TYPES[width]}, or a struct with"
+            f"if the data is aligned to {width} bytes, copy a whole {_VECTOR_TYPES[width]}, or a struct with"
             f" `alignas({width})`, by value, and work on the copy",
             # Two accesses to one sector cost little more than one.
             Severity.WARNING if count > 2 else Severity.NOTE,
@@ -98,14 +98,24 @@ def _runs(subject: Subject, by_offset: Mapping[int, Value]) -> Iterator[_Run]:
         width //= 2
 
 
+def _is_lane_number(value: Value) -> bool:
+    return value.op in (Form.BUILTIN, Op.SPECIAL) and value.attr.startswith(_LANE_NUMBERS)
+
+
 def _differs_by_lane(subject: Subject, address: Value) -> bool:
     """An address that the whole warp shares is one cheap broadcast, however narrow."""
-    inputs = reach([address], subject.analysis.inputs_of)
-    return any(each.op in (Form.BUILTIN, Op.SPECIAL) and each.attr.startswith(_LANE_NUMBERS) for each in inputs)
+    return any(map(_is_lane_number, reach([address], subject.analysis.inputs_of)))
+
+
+def _is_start_of_row(term: Value) -> bool:
+    """Whether it comes from the kernel's arguments, and is the same in every lane and every trip of a loop."""
+    parts = list(reach([term], lambda value: value.args))
+    varies = any(_is_lane_number(part) or part.op in (Form.PHI, Form.INPUT, Form.RESULT) for part in parts)
+    return not varies and any(part.op in (Form.PARAMETER, Op.SYMBOL) for part in parts)
 
 
 class _Alignment:
-    """The largest power of two, up to 16, that divides a value if every buffer starts at a multiple of 16."""
+    """The largest power of two, up to 16, that divides a value if every row of a buffer starts at a multiple of 16."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._graph = subject, subject.analysis.graph
@@ -113,12 +123,11 @@ class _Alignment:
 
     def of(self, value: Value, with_constant: bool = True) -> int:
         form = linear_form(self._graph, value)
-        base = self._subject.addresses.base_of(value) if value.type.bits == 64 else None
-        multiples = [factor * self._of_term(term, term is base) for term, factor in form.terms.items()]
+        multiples = [factor * self._of_term(term) for term, factor in form.terms.items()]
         multiples += [form.constant] * with_constant
         return min([_WIDEST, *(1 << trailing_zeros(multiple) for multiple in multiples)])
 
-    def _of_term(self, term: Value, is_pointer: bool) -> int:
+    def _of_term(self, term: Value) -> int:
         if term.op in (Op.SEXT, Op.ZEXT):
             return self.of(term.args[0])
         if term.op is Form.PHI and len(self._visited) < 100:
@@ -127,7 +136,7 @@ class _Alignment:
                 self._visited[term] = _WIDEST
                 self._visited[term] = min(map(self.of, self._subject.analysis.inputs_of(term)))
             return self._visited[term]
-        if is_pointer and term.op in (Form.PARAMETER, Op.SYMBOL):
+        if _is_start_of_row(term):
             return _WIDEST
         return 1 << trailing_zeros(possible_ones(self._graph, term))
 
