@@ -96,7 +96,7 @@ def command(
         loaded = _load([new] if baseline else [old, new], progress)
         after = [side_of(kernel) for kernel in loaded[-1]]
         if baseline and update:
-            write_baseline(baseline, after, progress)
+            write_baseline(baseline, after, bool(kernels), progress)
             print(f"Recorded {len(after)} kernel{'s' * (len(after) != 1)} in {baseline}", file=sys.stderr)
             return 0
         before = _recorded(baseline, after if kernels else None) if baseline else [*map(side_of, loaded[0])]

@@ -24,11 +24,12 @@ class _Recorded:
     figures: Figures
 
 
-def write_baseline(path: Path, sides: Sequence[Side], progress: Progress = silent) -> None:
+def write_baseline(path: Path, sides: Sequence[Side], keep_others: bool, progress: Progress = silent) -> None:
     """Sorted, and with no date or path in it, so that it changes only when a kernel does."""
     if path.is_file() and FORMAT.encode() not in (present := read_bytes(path)) and present.strip():
         raise InputError(f"{path} exists and is not a baseline, so it is left as it is")
-    kernels = {}
+    others = read_baseline(path) if keep_others and path.exists() else []
+    sides, kernels = list({side.signature: side for side in (*others, *sides)}.values()), {}
     for done, side in enumerate(sorted(sides, key=lambda side: side.signature)):
         progress("Recording kernels", done, len(sides))
         profile = side.profile(True)

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeGuard
 
 from delid.sass.code import KernelCode
-from delid.sass.diff.constants import Constants, stable_name
+from delid.sass.diff.constants import Constants
 from delid.sass.diff.meaning import Meaning, meaning_of
 from delid.sass.diff.terms import digest_of
-from delid.sass.instruction import Constant, Instruction
+from delid.sass.instruction import Constant, Instruction, Label, Operand
 
 _ACCESSES = {
     "LDG": "global loads",
@@ -76,9 +76,12 @@ class CodeProfile:
         return digest_of("\n".join([self.arch, *lines, *map(self._as_it_stands, instructions)])).hex()
 
     def _as_it_stands(self, item: Instruction) -> str:
-        text = repr(item.operands) if "(" in item.text or "LBB" in item.text else ""
-        named = stable_name(item.text)
-        return f"{item.address} {named} {text} {item.branch_targets} {item.encoding if self._with_data else ''}"
+        text = item.text
+        if "(" in text or "LBB" in text:
+            # Labels are numbered through the whole file, so only where they lead counts.
+            operands = [each.address if _is_placed(each) else each for each in item.operands]
+            text = repr((item.guard, item.opcode, item.modifiers, operands))
+        return f"{item.address} {text} {item.branch_targets} {item.encoding if self._with_data else ''}"
 
     @cached_property
     def figures(self) -> Figures:
@@ -94,6 +97,10 @@ class CodeProfile:
         accesses = Counter(f"{_width(item)}-byte {_ACCESSES[item.opcode]}" for item in body if item.opcode in _ACCESSES)
         stated = {name: value for name, value in resources.items() if value is not None}
         return Figures(stated, dict(sorted(accesses.items())), dict(sorted(mix.items())), _interface(code))
+
+
+def _is_placed(operand: Operand) -> TypeGuard[Label]:
+    return isinstance(operand, Label) and operand.address is not None
 
 
 def _without_padding(instructions: tuple[Instruction, ...]) -> list[Instruction]:

@@ -10,6 +10,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _SAMPLE_BYTES = 4096
+_MOST_STRAY_BYTES = 2
 _COLOUR = re.compile("\x1b\\[[0-9;]*+m")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b]")
@@ -18,9 +19,10 @@ _INVISIBLE = re.compile("[\ufeff\u200b]")
 def decode_text(content: bytes) -> str | None:
     """With Unix line ends, or None if this is not text."""
     text = content.decode(_encoding(content), errors="replace")
-    if "\0" in text[:_SAMPLE_BYTES].rstrip("\0"):
+    sample = text[:_SAMPLE_BYTES].rstrip("\0")
+    if "\0" in sample and sample.count("\0") + sample.count("\ufffd") > _MOST_STRAY_BYTES:
         return None
-    return text.rstrip("\0").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\0", "").removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def without_paste_debris(text: str) -> str:

@@ -33,17 +33,24 @@ class LinkedCode:
 
 def link(placed: Sequence[tuple[Function, int]], symbols: Symbols | None = None) -> LinkedCode:
     """Each function comes with the address that it starts at. The kernel is first."""
-    labels = {name: base + address for function, base in placed for name, address in function.labels.items()}
-    labels |= {function.name: base for function, base in placed if function.name}
-    labels |= {name.upper(): address for name, address in labels.items() if name.startswith("lbb")}
-    instructions = tuple(
-        _instruction(line, base, function.encodings.get(line.address), labels, symbols)
-        for function, base in placed
-        for line in function.lines
-    )
+    own = [_labels(function, base) for function, base in placed]
+    shared = {name: at for labels in own for name, at in labels.items() if not _BRANCH_LABEL.match(name)}
+    instructions: list[Instruction] = []
+    for (function, base), labels in zip(placed, own, strict=True):
+        # nvdisasm may number each function's branch labels from zero.
+        visible = shared | labels
+        encodings = function.encodings
+        instructions += (
+            _instruction(line, base, encodings.get(line.address), visible, symbols) for line in function.lines
+        )
     first, last = instructions[0].address, instructions[-1].address
-    functions = {name: at for name, at in labels.items() if first < at <= last and not _BRANCH_LABEL.match(name)}
-    return LinkedCode(instructions, functions)
+    return LinkedCode(tuple(instructions), {name: at for name, at in shared.items() if first < at <= last})
+
+
+def _labels(function: Function, base: int) -> dict[str, int]:
+    """Triton's are in upper case, as the operands that name them are."""
+    labels = {name.upper() if name.startswith("lbb") else name: base + at for name, at in function.labels.items()}
+    return labels | ({function.name: base} if function.name else {})
 
 
 def referenced_names(function: Function) -> set[str]:

@@ -1,36 +1,53 @@
 """Listings from Nsight Compute and cuda-gdb, which show code at the addresses it was loaded to."""
 
 import csv
+import io
 import re
 from dataclasses import replace
 
+from delid.sass.listing.lines import unaddressed
 from delid.sass.listing.reader import Function
 from delid.sass.listing.syntax import SassSyntaxError
 
-_HEADER = re.compile(r'^[ \t]*+(?:"?#"? *+([,;\t]) *+)?"?Address"? *+([,;\t]) *+"?Source\b', re.I | re.M)
+_ADDRESS_TITLE = re.compile(r'(?:^|([,;\t|]))[ "]*+Address[ "]*+(?=([,;\t|])|$)', re.IGNORECASE | re.MULTILINE)
+_ADDRESS = re.compile(r"(?:0x)?[0-9a-f ]{1,20}", re.IGNORECASE)
+_FURTHEST_HEADER = 1 << 16
 _ABSOLUTE = 1 << 28
 _LONG_NUMBER = re.compile(r"0x[0-9a-f]{8,16}\b", re.IGNORECASE)
 
 
 def from_csv(text: str) -> str:
     """The source page of Nsight Compute as a plain listing, line for line. Other text is left as it is."""
-    header = _HEADER.search(text)
-    if not header:
+    title = _ADDRESS_TITLE.search(text, 0, _FURTHEST_HEADER)
+    delimiter = title and (title[1] or title[2])
+    if not title or not delimiter or "/*0" in text:
         return text
-    first = 1 if header[1] else 0
-    return "\n".join(_row(number, line, header[2], first) for number, line in enumerate(text.split("\n"), 1))
-
-
-def _row(number: int, line: str, delimiter: str, first: int) -> str:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines: list[str] = []
+    columns = None
     try:
-        cells = [cell.strip() for cell in next(csv.reader([line.strip()], delimiter=delimiter, skipinitialspace=True))]
+        for row in reader:
+            cells = [" ".join(cell.split()) for cell in row]
+            titles = [cell.lower() for cell in cells]
+            lines += [""] * (reader.line_num - 1 - len(lines))
+            if "address" in titles and (name := next((name for name in ("source", "sass") if name in titles), None)):
+                columns = titles.index("address"), titles.index(name)
+            elif "kernel name" in titles[:-1]:
+                lines.append(f"Function : {cells[titles.index('kernel name') + 1]}")
+            elif columns and len(cells) > max(columns):
+                lines.append(_instruction(cells[columns[0]], cells[columns[1]], reader.line_num))
     except csv.Error as error:
-        raise SassSyntaxError(f"line {number}: {error}") from None
-    if len(cells) > 1 and cells[0].lower() == "kernel name":
-        return f"Function : {cells[1]}"
-    if len(cells) > first + 1 and re.fullmatch(r"(?:0x)?[0-9a-f ]+", cells[first], re.IGNORECASE):
-        return f"/*{cells[first].replace(' ', '')}*/ {cells[first + 1]}"
-    return line
+        if columns:
+            raise SassSyntaxError(f"line {reader.line_num}: {error}") from None
+    return "\n".join(lines) if columns else text
+
+
+def _instruction(address: str, text: str, number: int) -> str:
+    if _ADDRESS.fullmatch(address):
+        return f"/*{address.replace(' ', '')}*/ {text}"
+    if unaddressed(text):
+        raise SassSyntaxError(f"line {number}: `{address[:40]}` is not an address")
+    return ""
 
 
 def rebased(function: Function) -> Function:

@@ -28,6 +28,7 @@ class SassSyntaxError(InputError):
     """Text that is not a SASS instruction."""
 
 
+_LONGEST_PLAIN_OPERAND = 200
 _NO_LABELS: Mapping[str, int] = MappingProxyType({})
 _HEAD = re.compile(r"(?:@\s*(!?)\s*(U?P[\dT])\s+)?([A-Z][A-Z0-9_]*)((?:\.\w+)*)(?:\s+|$)", re.I | re.A)
 _SCHEDULING = re.compile(r"(?<!\S)(?:&\w+(?:=(?:\{[\d, ]*\}|\w+))?|\?\w+)")
@@ -37,7 +38,7 @@ _TOKEN = re.compile(
     rf"\s*+(,?)\s*+((?:[-+!~]\s*+)*+(?:{_SYMBOLIC}|\s*+\[[^\[\]]*+\]|\{{[^{{}}]*+\}}|\|[^|]*+\||[\w.$@+-]++)++)", re.A
 )
 _REGISTER = re.compile(r"(U?R|B|SB)(\d{1,3})|(U?R)Z|(U?P)(\d)|(U?P)T")
-_DECORATED = re.compile(r"([-!~]?)(\|?)(\w+(?:\[[^\]]*\])*)((?:\.\w+)*)\2((?:\.\w+)*)")
+_DECORATED = re.compile(r"([-!~]?)(\|?)(\w++(?:\[[^\]]*+\])*+)((?:\.\w++)*+)\2((?:\.\w++)*+)")
 _CONSTANT = re.compile(r"cx?\[(\w+)\]\[(.*)\]")
 _ADDRESS = re.compile(r"(?:desc\[(\w+)\])?\[(.*)\]")
 _ADDRESS_TERM = re.compile(r"\+?(-?[\w.]+)")
@@ -118,6 +119,8 @@ def _operand(token: str) -> tuple[Operand, str]:
             return Label(reference[2] or reference[3], None), token
         return Word(token), token
     text = respelled("".join(token.split()))
+    if len(text) > _LONGEST_PLAIN_OPERAND and "[" in text:
+        raise SassSyntaxError(f"the operand `{text[:40]}…` is too long")
     if _NUMBER.fullmatch(text):
         return Immediate(text), text
     if text.startswith((".", "$")):

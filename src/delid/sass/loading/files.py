@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,13 +78,13 @@ def open_file(path: str | os.PathLike[str], arch: str | None, options: Sequence[
 def _read(request: _Request) -> bytes:
     """Of a fat binary on disk only the start, because cuobjdump reads the rest."""
     try:
-        with open(sys.stdin.fileno(), "rb", closefd=False) if request.path is None else request.path.open("rb") as file:
+        with nullcontext(sys.stdin.buffer) if request.path is None else request.path.open("rb") as file:
             content = file.read(64)
             is_binary = content.startswith(_FAT_BINARY_MAGIC)
             if is_binary and not elf.is_cubin(content) and request.path and request.path.is_file():
                 return content
             limit = MAX_CUBIN_BYTES if is_binary else MAX_TEXT_BYTES
-            too_large = os.fstat(file.fileno()).st_size > limit
+            too_large = request.path is not None and request.path.stat().st_size > limit
             pieces = [content]
             while not too_large and (piece := file.read(2**20)):
                 pieces.append(piece)

@@ -18,6 +18,7 @@ _QUALIFIERS = re.compile(r"\b(?:__restrict__|__restrict|__grid_constant__)\b|\[\
 _DECLARATOR = re.compile(r"(.*[\s*&>.])(\w+)\s*((?:\[[^\]]*\]\s*)*)", re.DOTALL)
 _FUNCTION_POINTER = re.compile(r"\(\s*\*\s*(\w+)\s*\)")
 _TYPE_WORDS = {"int", "char", "short", "long", "float", "double", "unsigned", "signed", "bool", "const"}
+_LONGEST_HEAD = 500
 _BODY = re.compile(r"[;{]")
 
 
@@ -64,7 +65,9 @@ def declared_templates(texts: Collection[str]) -> dict[str, KernelDeclaration]:
 
 
 def _name_after(code: str, position: int, closing: Mapping[int, int]) -> re.Match[str] | None:
-    while (head := _NAME_AND_PARENTHESIS.search(code, position)) and head.end() - 1 in closing:
+    while (
+        head := _NAME_AND_PARENTHESIS.search(code, position, position + _LONGEST_HEAD)
+    ) and head.end() - 1 in closing:
         if not _ATTRIBUTES.fullmatch(head[1]):
             return head
         position = closing[head.end() - 1]

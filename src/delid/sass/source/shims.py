@@ -27,6 +27,7 @@ _MACROS = {
     "M_SQRT2": "1.41421356237309504880",
     "M_SQRT1_2": "0.70710678118654752440",
     "RAND_MAX": "2147483647",
+    "offsetof": "__delid_offsetof",
 }
 _MACRO_HEADERS = {
     "cfloat": re.compile(r"(?:FLT|DBL)_(?:M(?:IN|AX)\w*|EPSILON|MANT_DIG|TRUE_MIN|DIG)"),
@@ -95,6 +96,7 @@ def prelude(code: str, words: Set[str]) -> str:
     """Declares what the code takes from the standard library. `words` are the identifiers in it."""
     supplied = {word for word in words if _is_standard(word) and not _defines(code, word)}
     lines = [f"typedef {_TYPEDEFS[name]} {name};" for name in sorted(supplied & _TYPEDEFS.keys())]
+    lines.append("#define __delid_offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))")
     lines += [f"#ifndef {name}\n#define {name} {_MACROS[name]}\n#endif" for name in sorted(supplied & _MACROS.keys())]
     if any(map(_INTEGER_NAME.fullmatch, supplied)):
         lines.append(_INTEGER_HEADER)
