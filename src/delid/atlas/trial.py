@@ -66,7 +66,7 @@ def try_operator(operator: Operator, kernels: Mapping[str, KernelCode], chip: st
 
     def on_gpu(code: KernelCode) -> Behaviour:
         def run(inputs: Feed) -> Array:
-            result = np.zeros_like(expected)
+            result: Array = np.zeros_like(expected)
             arguments = [*inputs.values(), result, *operator.scalars]
             outcomes.append(
                 Device().launch(code, operator.grid, operator.block, arguments, 0, Options(Observers(count=True)))

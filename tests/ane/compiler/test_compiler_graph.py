@@ -115,6 +115,11 @@ def test_decomposed_gelu_gives_the_bits_of_gelu(gate, product):
     assert np.array_equal(program.run(feed)["y"], ane.compile(build("y = Gelu(x)", feed, 20)).run(feed)["y"])
 
 
+def test_decomposed_silu():
+    program = check("g = Sigmoid(x); y = Mul(g, x)", {"x": normal(4, 50, scale=4)})
+    assert [(op.kind, len(op.tasks)) for op in program.operators] == [("Swish", 3)]
+
+
 @pytest.mark.parametrize(("outputs", "half"), [("yg", 0.5), ("y", 0.6)])
 def test_what_only_looks_like_gelu_stays_apart(outputs, half):
     nodes = "d = Div(x, root); g = Erf(d); a = Add(g, one); m = Mul(x, a); y = Mul(m, half)"

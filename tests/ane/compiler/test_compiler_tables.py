@@ -71,3 +71,10 @@ def test_an_operator_becomes_the_tasks_of_apples_program(shared, kind):
         return [(task.summary.split(";")[0], task.table) for task in explain(program).tasks.values()]
 
     assert arithmetic(ours) == arithmetic(apples)
+
+
+def test_a_decomposed_silu_gives_the_bits_of_apples_program(shared):
+    apples = ane.load(shared / "ane/programs/silu.ane")
+    x = np.resize(np.linspace(-12, 12, 4999, dtype=np.float32), apples.inputs["input0"])
+    ours = ane.compile(build("gate = Sigmoid(x); y = Mul(x, gate)", {"x": x}))
+    assert np.array_equal(ours.run({"x": x})["y"], apples.run({"input0": x})["output0"])

@@ -41,6 +41,10 @@ SIGMOID = Table(
     left=(0.0001731, 0.00172),
     right=(0.001524, 0.9873),
 )
+# Apple's SiLU takes its sigmoid from this finer table, and adds one half in the next task.
+SIGMOID_LESS_HALF = Table(
+    _half(np.tanh(_KNOT / 8) / 2), 2, symmetry=Symmetry.ODD, limits=(-1, 10), beyond=(0, 0.5), right=(2**-13, 0.4988)
+)
 # Apple fitted these knots; they are not samples of the function.
 _GELU_KNOTS = (
     *(0.0, -0.000399, -0.0007553, -0.001792, -0.003876, -0.00794, -0.01513, -0.02704, -0.0449, -0.06964, -0.10004),
@@ -116,6 +120,7 @@ def fit(function: Function, resolution: int, symmetry: Symmetry = Symmetry.NONE)
 APPLE_TABLES = {
     "tanh": TANH,
     "sigmoid": SIGMOID,
+    "sigmoid - 0.5": SIGMOID_LESS_HALF,
     "gelu": GELU,
     "selu": exponential_unit(SELU_ALPHA, SELU_GAMMA),
     "2^x": EXP2,

@@ -55,6 +55,7 @@ _NORMALISED = [("Div", _CENTRED, _DEVIATION), ("Mul", _CENTRED, _INVERSE)]
 _SCALED = ("Mul", _NORMALISED, "scale")
 _LAYER_NORM = [("Add", _SCALED, "offset"), _SCALED, _NORMALISED]
 _GROUP_NORM = ("Reshape", ("InstanceNormalization", ("Reshape", "x"), "scale", "offset"))
+_SILU = ("Mul", "x", ("Sigmoid", "x"))
 _QUANTISED = ("DequantizeLinear", ("QuantizeLinear", "x"))
 
 
@@ -68,8 +69,8 @@ _Replacement = tuple[str, tuple[str, ...], dict[str, Any]]
 """The type, inputs and attributes of the node that a match becomes."""
 
 
-def _as_gelu(graph: Graph, match: _Match) -> _Replacement | None:
-    return "Gelu", (match.tensors["x"],), {}
+def _as_function(kind: str) -> Callable[[Graph, _Match], _Replacement]:
+    return lambda graph, match: (kind, (match.tensors["x"],), {})
 
 
 def _as_layer_norm(graph: Graph, match: _Match) -> _Replacement | None:
@@ -110,7 +111,8 @@ def _as_fake_quantize(graph: Graph, match: _Match) -> _Replacement | None:
 
 
 _RULES: tuple[tuple[Pattern, Callable[[Graph, _Match], _Replacement | None]], ...] = (
-    (_GELU, _as_gelu),
+    (_GELU, _as_function("Gelu")),
+    (_SILU, _as_function("Swish")),
     (_LAYER_NORM, _as_layer_norm),
     (_GROUP_NORM, _as_group_norm),
     (_QUANTISED, _as_fake_quantize),

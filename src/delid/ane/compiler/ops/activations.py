@@ -134,7 +134,8 @@ def biased_gelu(op: Site) -> Tensor:
 @lowers("Swish", "com.microsoft.QuickGelu")
 def swish(op: Site) -> Tensor:
     alpha = op.attribute("alpha", 1.0 if op.node.kind == "Swish" else 1.702)
-    return op.ane.multiply(op.ane.look_up(op.x, tables.SIGMOID, alpha), op.x)
+    gate = op.ane.planar(op.ane.look_up(op.x, tables.SIGMOID_LESS_HALF, alpha), bias=0.5)
+    return op.ane.multiply(gate, op.x)
 
 
 @lowers("HardSwish")
