@@ -60,6 +60,7 @@ def test_what_is_not_defined_is_named(text, part):
         ("LDS RZ, [RZ]", []),
         ("ULDC UR4, c[0x0][-0x7ff0]", ["UR4 = load.bank0.32(0x8010)[0]"]),
         ("STG.E [R2.U32+UR4], R0", ["store.global.32(zext.b64(R2) + {UR5, UR4}, R0)"]),
+        ("LDG.E.256 R8, R3, [UR4], 0x22", ["t0 = load.global.256({UR5, UR4})", "R3 = t0[1]", "R8 = t0[5]"]),
         ("BAR.SYNC R0, R0", ["barrier.sync(R0 & 0xf, (R0 >> 0x10) & 0xfff, true)"]),
     ],
 )

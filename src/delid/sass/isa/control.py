@@ -24,7 +24,7 @@ def branch(i: Builder) -> None:
     i.act(Op.BRANCH, condition, attr=i.target())
 
 
-@opcode("BRX", "BRXU", evidence=RECORDED)
+@opcode("BRX", "BRXU", evidence=COMPILED)
 def branch_indirect(i: Builder) -> None:
     """Jump to a computed place, as a `switch` does through its table."""
     offset = i.source()

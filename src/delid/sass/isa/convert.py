@@ -5,14 +5,14 @@ from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, pack
 from delid.sass.isa.floating import ROUNDINGS, is_nan
 from delid.sass.isa.integer import TYPES, saturated
-from delid.sass.isa.registry import SUITE, opcode
+from delid.sass.isa.registry import COMPILED, RECORDED, opcode
 
 _FLOATS = {type.name: type for type in Ty if type.is_float}
 _TO_WHOLE = {"TRUNC": Rounding.ZERO, "FLOOR": Rounding.DOWN, "CEIL": Rounding.UP}
 _PACKED_INTEGERS = {f"{sign}{bits}": (bits, sign == "S") for sign in "SU" for bits in (2, 4, 8, 16)}
 
 
-@opcode("I2F", "I2FP", "UI2F", "UI2FP", evidence=SUITE)
+@opcode("I2F", "I2FP", "UI2F", "UI2FP", evidence=RECORDED)
 def integer_to_float(i: Builder) -> None:
     """Convert an integer to a float."""
     target, (source, signed) = i.choice(_FLOATS, Ty.F32), i.choice(TYPES, TYPES["S32"])
@@ -20,7 +20,7 @@ def integer_to_float(i: Builder) -> None:
     i.write(i.register(), make(Op.INT_TO_FLOAT, target, i.source(source), attr=(signed, mode)))
 
 
-@opcode("F2I", "UF2I", evidence=SUITE)
+@opcode("F2I", "UF2I", evidence=RECORDED)
 def float_to_integer(i: Builder) -> None:
     """Convert a float to an integer, clamped to its range."""
     (target, signed), source = i.choice(TYPES, TYPES["S32"]), i.choice(_FLOATS, Ty.F32)
@@ -33,14 +33,14 @@ def float_to_integer(i: Builder) -> None:
     i.write(d, result.resize(Ty.B32, signed) if target.bits < 32 else result)
 
 
-@opcode("FRND", "UFRND", evidence=SUITE)
+@opcode("FRND", "UFRND", evidence=RECORDED)
 def round_to_whole(i: Builder) -> None:
     """Round a float to a whole number."""
     type, mode = i.choice(_FLOATS, Ty.F32), FloatMode(i.choice(_TO_WHOLE, Rounding.NEAREST), i.flag("FTZ"))
     i.write(i.register(), make(Op.ROUND, type, i.source(type), attr=mode))
 
 
-@opcode("F2F", "UF2F", evidence=SUITE)
+@opcode("F2F", "UF2F", evidence=RECORDED)
 def float_to_float(i: Builder) -> None:
     """Convert a float to another format."""
     target, source = i.choice(_FLOATS), i.choice(_FLOATS)
@@ -48,7 +48,7 @@ def float_to_float(i: Builder) -> None:
     i.write(i.register(), make(Op.FLOAT_TO_FLOAT, target, i.source(source), attr=mode))
 
 
-@opcode("F2FP", "UF2FP", evidence=SUITE)
+@opcode("F2FP", "UF2FP", evidence=RECORDED)
 def convert_pair(i: Builder) -> None:
     """Convert two floats to another format, and pack them in one register."""
     target, source = i.choice(_FLOATS, Ty.F16), i.choice(_FLOATS, Ty.F32)
@@ -65,7 +65,7 @@ def convert_pair(i: Builder) -> None:
     i.write(d, pack(result.resize(Ty.B16), i.source(Ty.B16)) if layout.endswith("MERGE_C") else result)
 
 
-@opcode("I2I", "UI2I", evidence=SUITE)
+@opcode("I2I", "UI2I", evidence=COMPILED)
 def narrow_integer(i: Builder) -> None:
     """Clamp an integer to the range of a narrower type."""
     bits, signed = i.choice(_PACKED_INTEGERS)
@@ -78,7 +78,7 @@ def _pack_below(rest: Expr, a: Expr, b: Expr, bits: int) -> Expr:
     return rest << 2 * bits | (a & mask) << bits | b & mask
 
 
-@opcode("I2IP", "UI2IP", evidence=SUITE)
+@opcode("I2IP", "UI2IP", evidence=COMPILED)
 def pack_integers(i: Builder) -> None:
     """Clamp two integers to a narrow type, and shift them into a third."""
     bits, signed = i.choice(_PACKED_INTEGERS)
@@ -87,7 +87,7 @@ def pack_integers(i: Builder) -> None:
     i.write(d, _pack_below(c, saturated(a, bits, signed), saturated(b, bits, signed), bits))
 
 
-@opcode("F2IP", "UF2IP", evidence=SUITE)
+@opcode("F2IP", "UF2IP", evidence=COMPILED)
 def pack_floats_as_bytes(i: Builder) -> None:
     """Convert two floats to clamped bytes, and pack them below half of a third register."""
     i.require("F32", "NTZ")

@@ -11,7 +11,7 @@ from delid.sass.ir.primitives import Comparison, FloatMode, Op, Rounding, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import ALWAYS, NEVER, Expr, make, number
 from delid.sass.isa.integer import combiner
-from delid.sass.isa.registry import COMPILED, SUITE, opcode
+from delid.sass.isa.registry import COMPILED, RECORDED, opcode
 
 ROUNDINGS = {rounding.value: rounding for rounding in Rounding}
 _SCALES = {"D8": -3, "D4": -2, "D2": -1, "M2": 1, "M4": 2, "M8": 3}
@@ -44,19 +44,19 @@ def _type(i: Builder) -> Ty:
     return Ty.F64 if i.opcode.startswith("D") else Ty.F32
 
 
-@opcode("FADD", "DADD", "UFADD", "FADD32I", evidence=SUITE)
+@opcode("FADD", "DADD", "UFADD", "FADD32I", evidence=RECORDED)
 def add(i: Builder) -> None:
     """Add two floats."""
     i.write(i.register(), operation(i, Op.FADD)(*i.sources(2, _type(i))))
 
 
-@opcode("FMUL", "DMUL", "UFMUL", "FMUL32I", evidence=SUITE)
+@opcode("FMUL", "DMUL", "UFMUL", "FMUL32I", evidence=RECORDED)
 def multiply(i: Builder) -> None:
     """Multiply two floats."""
     i.write(i.register(), operation(i, Op.FMUL)(*i.sources(2, _type(i))))
 
 
-@opcode("FFMA", "DFMA", "UFFMA", "FFMA32I", evidence=SUITE)
+@opcode("FFMA", "DFMA", "UFFMA", "FFMA32I", evidence=RECORDED)
 def multiply_add(i: Builder) -> None:
     """Multiply two floats and add a third, rounding once."""
     i.write(i.register(), operation(i, Op.FMA)(*i.sources(3, _type(i))))
@@ -105,7 +105,7 @@ def is_nan(value: Expr) -> Expr:
     return make(Op.COMPARE, Ty.PRED, value, value, attr=Comparison("nan"))
 
 
-@opcode("FMNMX", "UFMNMX", evidence=SUITE)
+@opcode("FMNMX", "UFMNMX", evidence=RECORDED)
 def extreme(i: Builder) -> None:
     """Minimum of two floats if the predicate is true, else maximum."""
     d, (a, b) = i.register(), i.sources(2, Ty.F32)
@@ -119,7 +119,7 @@ def extreme_of_three(i: Builder) -> None:
     i.write(d, reduce(partial(choose, smallest), values))
 
 
-@opcode("FSEL", "UFSEL", evidence=SUITE)
+@opcode("FSEL", "UFSEL", evidence=RECORDED)
 def select(i: Builder) -> None:
     """The first float if the predicate is true, else the second."""
     d, (a, b) = i.register(), i.sources(2, Ty.F32)
@@ -133,7 +133,7 @@ def comparison(i: Builder) -> Callable[[Expr, Expr], Expr]:
     return lambda a, b: make(Op.COMPARE, Ty.PRED, a, b, attr=replace(_COMPARISONS[name], ftz=ftz))
 
 
-@opcode("FSETP", "DSETP", "UFSETP", evidence=SUITE)
+@opcode("FSETP", "DSETP", "UFSETP", evidence=RECORDED)
 def compare(i: Builder) -> None:
     """Compare two floats and set a predicate."""
     combine, p, q = combiner(i), i.predicate_output(), i.predicate_output()
@@ -148,7 +148,7 @@ def compare(i: Builder) -> None:
     i.write(q, combine(second, other))
 
 
-@opcode("FSET", "UFSET", evidence=SUITE)
+@opcode("FSET", "UFSET", evidence=COMPILED)
 def compare_to_float(i: Builder) -> None:
     """Compare two floats, giving 1.0 or 0.0."""
     i.require("BF")
@@ -156,7 +156,7 @@ def compare_to_float(i: Builder) -> None:
     i.write(d, combiner(i)(holds, i.predicate()).select(number(FORMATS[Ty.F32].one, Ty.F32), 0))
 
 
-@opcode("FCHK", evidence=SUITE)
+@opcode("FCHK", evidence=RECORDED)
 def check_division(i: Builder) -> None:
     """Whether a division needs the slow path, because an operand or the quotient is extreme."""
     i.write(i.register("P"), make(Op.DIVISION_CHECK, Ty.PRED, *i.sources(2, Ty.F32)))

@@ -11,7 +11,7 @@ from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, pack
 from delid.sass.isa.floating import comparison, extreme_operation, operation
 from delid.sass.isa.integer import combiner
-from delid.sass.isa.registry import SUITE, opcode
+from delid.sass.isa.registry import COMPILED, RECORDED, opcode
 
 _SWIZZLES = {"H1_H0": ("H0", "H1"), "H0_H0": ("H0", "H0"), "H1_H1": ("H1", "H1"), "H0_NH1": ("H0", "H1")}
 
@@ -45,7 +45,7 @@ def _arithmetic(i: Builder, op: Op, count: int) -> None:
     i.write(d, pack(*(compute(*values) for values in _halves(i, count, _type(i)))))
 
 
-@opcode("HADD2", "HADD2_32I", evidence=SUITE)
+@opcode("HADD2", "HADD2_32I", evidence=RECORDED)
 def add(i: Builder) -> None:
     """Add two pairs of 16-bit floats, or widen one to binary32."""
     if not i.flag("F32"):
@@ -58,13 +58,13 @@ def add(i: Builder) -> None:
     i.write(d, make(Op.FLOAT_TO_FLOAT, Ty.F32, b, attr=mode))
 
 
-@opcode("HMUL2", "HMUL2_32I", evidence=SUITE)
+@opcode("HMUL2", "HMUL2_32I", evidence=COMPILED)
 def multiply(i: Builder) -> None:
     """Multiply two pairs of 16-bit floats."""
     _arithmetic(i, Op.FMUL, 2)
 
 
-@opcode("HFMA2", "HFMA2_32I", evidence=SUITE)
+@opcode("HFMA2", "HFMA2_32I", evidence=RECORDED)
 def multiply_add(i: Builder) -> None:
     """Multiply two pairs of 16-bit floats and add a third; with zero factors, load a constant."""
     _arithmetic(i, Op.FMA, 3)
@@ -75,19 +75,19 @@ def _extreme(i: Builder, count: int) -> None:
     i.write(d, pack(*(reduce(partial(choose, smallest), values) for values in halves)))
 
 
-@opcode("HMNMX2", evidence=SUITE)
+@opcode("HMNMX2", evidence=RECORDED)
 def extreme(i: Builder) -> None:
     """Minima of two pairs of 16-bit floats if the predicate is true, else maxima."""
     _extreme(i, 2)
 
 
-@opcode("VHMNMX", evidence=SUITE)
+@opcode("VHMNMX", evidence=COMPILED)
 def extreme_of_three(i: Builder) -> None:
     """Minima of three pairs of 16-bit floats if the predicate is true, else maxima."""
     _extreme(i, 3)
 
 
-@opcode("HSET2", evidence=SUITE)
+@opcode("HSET2", evidence=RECORDED)
 def compare_to_mask(i: Builder) -> None:
     """Compare two pairs of 16-bit floats, giving a mask or 1.0 in each half."""
     type, holds, combine = _type(i), comparison(i), combiner(i)
@@ -96,7 +96,7 @@ def compare_to_mask(i: Builder) -> None:
     i.write(d, pack(*(combine(holds(a, b), other).select(true, 0) for a, b in halves)))
 
 
-@opcode("HSETP2", evidence=SUITE)
+@opcode("HSETP2", evidence=COMPILED)
 def compare(i: Builder) -> None:
     """Compare two pairs of 16-bit floats and set a predicate for each half."""
     type, holds, combine = _type(i), comparison(i), combiner(i)

@@ -8,7 +8,7 @@ from delid.sass.ir.primitives import Op, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import ALWAYS, NEVER, Expr, carry, make, number, pack
 from delid.sass.isa.operands import Decorated
-from delid.sass.isa.registry import COMPILED, SUITE, opcode
+from delid.sass.isa.registry import COMPILED, RECORDED, opcode
 
 TYPES = {f"{sign}{type.bits}": (type, sign == "S") for sign in "SU" for type in (Ty.B8, Ty.B16, Ty.B32, Ty.B64)}
 """A modifier such as `U16`, to the type and whether it is signed."""
@@ -56,7 +56,7 @@ def _add(i: Builder, sources: int) -> None:
             i.write(output, total.carry(times))
 
 
-@opcode("IADD3", "UIADD3", evidence=SUITE)
+@opcode("IADD3", "UIADD3", evidence=RECORDED)
 def add_three(i: Builder) -> None:
     """Add three integers, with carries in and out."""
     _add(i, 3)
@@ -68,7 +68,7 @@ def add(i: Builder) -> None:
     _add(i, 2)
 
 
-@opcode("IMAD", "UIMAD", evidence=SUITE)
+@opcode("IMAD", "UIMAD", evidence=RECORDED)
 def multiply_add(i: Builder) -> None:
     """Multiply two integers and add a third."""
     i.hints("MOV", "SHL", "IADD")
@@ -93,7 +93,7 @@ def multiply(i: Builder) -> None:
     i.write(d, a * b)
 
 
-@opcode("LEA", "ULEA", evidence=SUITE)
+@opcode("LEA", "ULEA", evidence=RECORDED)
 def shift_add(i: Builder) -> None:
     """Shift left and add, as for the address of an array element."""
     upper, extended = i.flag("HI"), i.flag("X")
@@ -115,7 +115,7 @@ def shift_add(i: Builder) -> None:
     i.write(carry_out, total.carry())
 
 
-@opcode("IABS", "UIABS", evidence=SUITE)
+@opcode("IABS", "UIABS", evidence=RECORDED)
 def absolute(i: Builder) -> None:
     """Absolute value of an integer."""
     i.write(i.register(), make(Op.ABS, Ty.B32, i.source()))
@@ -137,7 +137,7 @@ def combiner(i: Builder) -> Callable[[Expr, Expr], Expr]:
     return i.choice(_COMBINERS)
 
 
-@opcode("ISETP", "UISETP", evidence=SUITE)
+@opcode("ISETP", "UISETP", evidence=RECORDED)
 def compare(i: Builder) -> None:
     """Compare two integers and set a predicate."""
     type, signed = i.choice(_WHOLE_REGISTERS, TYPES["S32"])

@@ -4,7 +4,7 @@ from delid.sass.ir.primitives import Op, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import NEVER, Expr, lookup, make, number, pack
 from delid.sass.isa.integer import TYPES
-from delid.sass.isa.registry import SUITE, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
 _SHIFT_TYPES = {name: TYPES[name] for name in ("S32", "U32", "S64", "U64")}
 # Each mode of PRMT is four ordinary selectors, of which the operand's low two bits choose one.
@@ -18,7 +18,7 @@ _PERMUTE_MODES = {
 }
 
 
-@opcode("LOP3", "ULOP3", evidence=SUITE)
+@opcode("LOP3", "ULOP3", evidence=RECORDED)
 def logic(i: Builder) -> None:
     """Any bitwise function of three integers, given by its truth table."""
     i.require("LUT")
@@ -28,7 +28,7 @@ def logic(i: Builder) -> None:
     i.write(p, result.compare("ne", 0) & other if i.flag("PAND") else result.compare("ne", 0) | other)
 
 
-@opcode("PLOP3", "UPLOP3", evidence=SUITE)
+@opcode("PLOP3", "UPLOP3", evidence=RECORDED)
 def predicate_logic(i: Builder) -> None:
     """Any function of three predicates, given by its truth table."""
     i.require("LUT")
@@ -37,7 +37,7 @@ def predicate_logic(i: Builder) -> None:
         i.write(output, lookup(i.integer(), *inputs))
 
 
-@opcode("SHF", "USHF", evidence=SUITE)
+@opcode("SHF", "USHF", evidence=RECORDED)
 def funnel_shift(i: Builder) -> None:
     """Shift a pair of registers, and keep one half."""
     left, upper = i.choice({"L": True, "R": False}), i.flag("HI")
@@ -55,7 +55,7 @@ def funnel_shift(i: Builder) -> None:
     i.write(d, (pack(low, high) << count).high if left else pack(low, high).shift_right(count, signed).low)
 
 
-@opcode("PRMT", "UPRMT", evidence=SUITE)
+@opcode("PRMT", "UPRMT", evidence=RECORDED)
 def permute(i: Builder) -> None:
     """Pick four of the eight bytes of two registers."""
     d, (a, selector, b) = i.register(), i.sources(3)
@@ -64,19 +64,19 @@ def permute(i: Builder) -> None:
     i.write(d, make(Op.PERMUTE, Ty.B32, a, b, selector))
 
 
-@opcode("POPC", "UPOPC", evidence=SUITE)
+@opcode("POPC", "UPOPC", evidence=RECORDED)
 def population_count(i: Builder) -> None:
     """Count the bits that are set."""
     i.write(i.register(), make(Op.POPCOUNT, Ty.B32, i.source()))
 
 
-@opcode("BREV", "UBREV", evidence=SUITE)
+@opcode("BREV", "UBREV", evidence=RECORDED)
 def reverse(i: Builder) -> None:
     """Reverse the order of the bits."""
     i.write(i.register(), make(Op.REVERSE_BITS, Ty.B32, i.source()))
 
 
-@opcode("FLO", "UFLO", evidence=SUITE)
+@opcode("FLO", "UFLO", evidence=RECORDED)
 def find_leading_one(i: Builder) -> None:
     """The position of the highest bit that is set, or -1."""
     d, found, a = i.register(), i.predicate_output(), i.source()
@@ -91,7 +91,7 @@ def _low_bits(count: Expr) -> Expr:
     return ~(number(-1) << count)
 
 
-@opcode("BMSK", "UBMSK", evidence=SUITE)
+@opcode("BMSK", "UBMSK", evidence=RECORDED)
 def bit_mask(i: Builder) -> None:
     """A run of ones, from its position and length."""
     limit = 31 if i.flag("W") else -1
@@ -99,7 +99,7 @@ def bit_mask(i: Builder) -> None:
     i.write(d, _low_bits(length & limit) << (position & limit))
 
 
-@opcode("SGXT", "USGXT", evidence=SUITE)
+@opcode("SGXT", "USGXT", evidence=RECORDED)
 def extend(i: Builder) -> None:
     """Keep some low bits, and extend them with their sign or with zeros."""
     d, (a, length) = i.register(), i.sources(2)

@@ -11,7 +11,7 @@ from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, pack
 from delid.sass.isa.memory import place
-from delid.sass.isa.registry import COMPILED, RECORDED, opcode
+from delid.sass.isa.registry import COMPILED, opcode
 
 Place = tuple[Expr, Access]
 _PHASE = 1 << 63
@@ -82,7 +82,7 @@ def _check_phase(i: Builder) -> None:
     i.act(Op.FENCE, attr="cta")
 
 
-@opcode("SYNCS", evidence=RECORDED)
+@opcode("SYNCS", evidence=COMPILED)
 def synchronise(i: Builder) -> None:
     """Set up an mbarrier, arrive at it, or test whether its phase has passed."""
     i.hints("TRANS64", "64")

@@ -33,45 +33,47 @@ def space_of(i: Builder) -> Space:
 
 
 def _runs(i: Builder, size: int) -> list[Register]:
-    """The first register of each run. 32 bytes take two, which a load prints upper first."""
+    """The first register of each run of up to four. 32 bytes take two runs."""
     return [i.register() for _ in range(max(size // 16, 1))]
 
 
-def _registers(runs: list[Register], size: int) -> list[Register]:
-    return [first.after(index) for first in runs for index in range(max(size // 4 // len(runs), 1))]
-
-
-def _deliver(i: Builder, registers: list[Register], loaded: Expr, width: str) -> None:
-    for register, word in zip(registers, loaded.words(len(registers)), strict=True):
-        signed = width.startswith("S")
-        i.write(register, word.resize(INTEGERS[8 * _SIZES[width]]).resize(Ty.B32, True) if signed else word)
+def _deliver(i: Builder, runs: list[Register], loaded: Expr, width: str, mask: int = 0xFF) -> None:
+    """The words that the mask leaves out take no register."""
+    words = loaded.words(max(_SIZES[width] // 4, 1))
+    if width.startswith("S"):
+        words = [words[0].resize(INTEGERS[8 * _SIZES[width]]).resize(Ty.B32, signed=True)]
+    for run, first in enumerate(runs):
+        i.write_words(first, [word for index, word in enumerate(words) if index // 4 == run and mask >> index & 1])
 
 
 @opcode("LDG", "LDS", "LDL", "LD", evidence=RECORDED)
 def load(i: Builder) -> None:
     """Load from global (LDG), shared (LDS) or local (LDL) memory, or through a generic address (LD)."""
     width = i.one_of(*_SIZES, default="32")
-    registers = _registers(_runs(i, _SIZES[width])[::-1], _SIZES[width])
+    upper_first = _runs(i, _SIZES[width])
     address, access = place(i, space_of(i), _SIZES[width])
-    _deliver(i, registers, make(Op.LOAD, Ty.WORDS, address, attr=access), width)
+    mask = i.integer() if width == "256" and i.operands else 0xFF
+    _deliver(i, upper_first[::-1], make(Op.LOAD, Ty.WORDS, address, attr=access), width, mask)
 
 
 @opcode("STG", "STS", "STL", "ST", evidence=RECORDED)
 def store(i: Builder) -> None:
     """Store to global (STG), shared (STS) or local (STL) memory, or through a generic address (ST)."""
     address, access = place(i, space_of(i), i.choice(_SIZES, 4))
-    i.act(Op.STORE, address, *map(operands.read, _registers(_runs(i, access.size), access.size)), attr=access)
+    length = min(max(access.size // 4, 1), 4)
+    words = [operands.read(first.after(index)) for first in _runs(i, access.size) for index in range(length)]
+    i.act(Op.STORE, address, *words, attr=access)
 
 
 @opcode("LDC", "ULDC", "LDCU", evidence=RECORDED)
 def load_constant(i: Builder) -> None:
     """Load from a constant bank. Bank 0 holds the launch's dimensions and parameters."""
     width = i.one_of(*_SIZES, default="32")
-    registers, operand = _registers([i.register()], _SIZES[width]), i.take_a(Constant)
+    runs, operand = _runs(i, _SIZES[width]), i.take_a(Constant)
     loaded = operands.load_constant(operand, _SIZES[width])
     if loaded is None or operand != Constant(operand.bank, operand.address):
         i.reject_operand()
-    _deliver(i, registers, loaded, width)
+    _deliver(i, runs, loaded, width)
 
 
 @opcode("LDGSTS", evidence=RECORDED)

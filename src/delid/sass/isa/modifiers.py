@@ -49,6 +49,8 @@ _EVERYWHERE = {
     "SHL": _UNCHANGED + "a left shift",
     "IADD": _UNCHANGED + "an addition",
     "LUT": "the function is given by an 8-bit truth table, over a = 0xf0, b = 0xcc and c = 0xaa",
+    "SPILL": "park a uniform register in an ordinary one",
+    "FILL": "fetch back a uniform register that was parked",
     "PAND": "combine the predicate result with the predicate operand by AND",
     "W": "take counts modulo the width, instead of clamping them",
     "SH": "give the left shift that would bring the bit to the top",

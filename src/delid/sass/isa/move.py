@@ -5,7 +5,7 @@ from delid.sass.ir.primitives import Op, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, special
 from delid.sass.isa.operands import read
-from delid.sass.isa.registry import COMPILED, RECORDED, SUITE, opcode
+from delid.sass.isa.registry import COMPILED, RECORDED, opcode
 from delid.sass.isa.specials import SPECIAL_REGISTERS
 
 _BYTES = {f"B{index}": index for index in range(4)}
@@ -14,15 +14,16 @@ _PREDICATES = 7
 _SPARE = Register("B", 15)
 
 
-@opcode("MOV", "UMOV", "MOV32I", "MOV64IUR", evidence=SUITE)
+@opcode("MOV", "UMOV", "MOV32I", "MOV64IUR", evidence=RECORDED)
 def move(i: Builder) -> None:
     """Copy a value."""
+    i.hints("SPILL")
     i.write(i.register(), i.source(Ty.B64 if i.flag("64") or i.opcode == "MOV64IUR" else Ty.B32))
     if i.next_is(Immediate) and i.integer() != 0xF:
         i.reject_operand()
 
 
-@opcode("SEL", "USEL", evidence=SUITE)
+@opcode("SEL", "USEL", evidence=RECORDED)
 def select(i: Builder) -> None:
     """The first value if the predicate is true, else the second."""
     d, (a, b) = i.register(), i.sources(2, Ty.B64 if i.flag("64") else Ty.B32)
@@ -66,7 +67,7 @@ def _predicate_file(i: Builder) -> list[Register]:
     return [Register(file, index) for index in range(_PREDICATES)]
 
 
-@opcode("P2R", "UP2UR", evidence=SUITE)
+@opcode("P2R", "UP2UR", evidence=RECORDED)
 def predicates_to_register(i: Builder) -> None:
     """Copy the predicates that a mask chooses into the bits of one byte."""
     shift, d, predicates = 8 * i.choice(_BYTES, 0), i.register(), _predicate_file(i)
@@ -77,7 +78,7 @@ def predicates_to_register(i: Builder) -> None:
     i.write(d, a & ~(mask << shift) | bits << shift)
 
 
-@opcode("R2P", "UR2UP", evidence=SUITE)
+@opcode("R2P", "UR2UP", evidence=COMPILED)
 def register_to_predicates(i: Builder) -> None:
     """Set the predicates that a mask chooses from the bits of one byte."""
     predicates, (operand, byte) = _predicate_file(i), i.suffixed(*_BYTES)
@@ -90,7 +91,7 @@ def register_to_predicates(i: Builder) -> None:
 @opcode("R2UR", evidence=RECORDED)
 def to_uniform(i: Builder) -> None:
     """Copy the first active lane's value to a uniform register, and tell which lanes hold another."""
-    i.hints("BROADCAST")
+    i.hints("BROADCAST", "FILL")
     differs, d, a = i.predicate_output(), i.register("UR"), i.source()
     first = make(Op.REDUCE, Ty.B32, a, attr="first")
     i.write(d, first)

@@ -103,8 +103,8 @@ def load_constant(operand: Constant, size: int) -> Expr | None:
     if offset < 0:
         # Offsets from 32 KiB on are printed as negative numbers.
         index, offset = (index + offset) & CONSTANT_BANK_BYTES - 1, 0
-    if index.constant:
-        index, offset = number(0), offset + index.constant
+    if known := index.constant:
+        index, offset = number(0), offset + known
     return make(Op.LOAD, Ty.WORDS, index, attr=Access(Space.CONSTANT, size, offset, operand.bank))
 
 

@@ -10,8 +10,7 @@ from delid.sass.isa.builder import Builder, UnknownInstructionError
 
 Define = Callable[[Builder], None]
 
-SUITE = measured("H200, on edge and random operands")
-RECORDED = measured("H200, in recorded launches")
+RECORDED = measured("some forms ran in launches recorded on an H200")
 COMPILED = decoded("nvcc's output for PTX of known meaning")
 
 _CACHE_ENTRIES = 1 << 17

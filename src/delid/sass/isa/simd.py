@@ -6,7 +6,7 @@ from delid.sass.ir.primitives import Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import INTEGERS, Expr, pack
 from delid.sass.isa.integer import TYPES, saturated, signed_source
-from delid.sass.isa.registry import SUITE, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
 _FIELDS = {
     "32": TYPES["S32"],
@@ -28,7 +28,7 @@ def _fields(i: Builder, count: int, type: Ty) -> list[tuple[Expr, ...]]:
     return list(zip(*fields, strict=True))
 
 
-@opcode("VIADD", "UVIADD", evidence=SUITE)
+@opcode("VIADD", "UVIADD", evidence=RECORDED)
 def add(i: Builder) -> None:
     """Add two integers, or their halves or bytes."""
     type, signed = i.choice(_FIELDS, TYPES["S32"])
@@ -58,19 +58,19 @@ def _extreme(i: Builder, sources: int, add_first: bool = False) -> None:
         i.write(output, smallest.select(a.compare("le", b, signed), a.compare("ge", b, signed)))
 
 
-@opcode("VIMNMX", "UVIMNMX", evidence=SUITE)
+@opcode("VIMNMX", "UVIMNMX", evidence=RECORDED)
 def extreme(i: Builder) -> None:
     """Minimum of two integers if the predicate is true, else maximum."""
     _extreme(i, 2)
 
 
-@opcode("VIMNMX3", evidence=SUITE)
+@opcode("VIMNMX3", evidence=RECORDED)
 def extreme_of_three(i: Builder) -> None:
     """Minimum of three integers if the predicate is true, else maximum."""
     _extreme(i, 3)
 
 
-@opcode("VIADDMNMX", evidence=SUITE)
+@opcode("VIADDMNMX", evidence=RECORDED)
 def add_extreme(i: Builder) -> None:
     """Minimum of a sum and a third integer if the predicate is true, else maximum."""
     _extreme(i, 3, add_first=True)
@@ -80,14 +80,14 @@ def _distance(a: Expr, b: Expr, signed: bool) -> Expr:
     return a.maximum(b, signed) - a.minimum(b, signed)
 
 
-@opcode("VABSDIFF", evidence=SUITE)
+@opcode("VABSDIFF", evidence=RECORDED)
 def absolute_difference(i: Builder) -> None:
     """Add the absolute difference of two integers to a third."""
     d, (a, b, c) = i.register(), i.sources(3)
     i.write(d, _distance(a, b, signed=not i.flag("U32")) + c)
 
 
-@opcode("VABSDIFF4", evidence=SUITE)
+@opcode("VABSDIFF4", evidence=RECORDED)
 def absolute_differences(i: Builder) -> None:
     """Absolute differences of four pairs of bytes, kept apart or summed."""
     d, signed = i.register(), not i.flag("U8")
@@ -95,7 +95,7 @@ def absolute_differences(i: Builder) -> None:
     i.write(d, sum((each.resize(Ty.B32) for each in distances), c) if i.flag("ACC") else pack(*distances))
 
 
-@opcode("IDP", evidence=SUITE)
+@opcode("IDP", evidence=RECORDED)
 def dot_product(i: Builder) -> None:
     """Add a dot product of four bytes, or of two halves and two bytes, to an integer."""
     i.one_of("4A", "2A")

@@ -25,6 +25,7 @@ _OPCODES = {
     ("UBLKCP",): (_TMA, 0, "Start a copy of a block of bytes between global and shared memory."),
     ("UTMACCTL",): (_TMA, 0, "Prefetch or invalidate a tensor map."),
     ("UTMACMDFLUSH",): (_TMA, 0, "Close a group of bulk copies."),
+    ("LDGMC",): ("multicast memory", 1, "Load a value from several GPUs and combine the copies."),
     ("UCGABAR_ARV",): (_CLUSTERS, 0, "Arrive at the cluster's barrier."),
     ("UCGABAR_WAIT",): (_CLUSTERS, 0, "Wait at the cluster's barrier."),
     ("STAS", "REDAS"): (_CLUSTERS, 0, "Start a write to another block's shared memory, which signals an mbarrier."),
