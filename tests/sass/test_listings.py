@@ -186,7 +186,8 @@ def test_standard_input(monkeypatch):
 
 
 def test_reading_a_kernel_needs_neither_numpy_nor_llvm():
-    script = "import sys; from delid import sass; sass.load('-').kernel().code; print({'numpy', 'llvmlite'} & {*sys.modules})"
+    script = "import sys; from delid import sass; sass.load('-').kernel().code\n"
+    script += "print({'numpy', 'llvmlite'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], input=PASTED, text=True) == "set()\n"
 
 

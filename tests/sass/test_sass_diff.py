@@ -182,7 +182,9 @@ __constant__ float gains[2] = {1, GAIN};
 __global__ void copy(const float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }
 __global__ void relu(const float* x, float* y) { y[threadIdx.x] = fmaxf(x[threadIdx.x], 0); }
 __global__ void amplify(float* y) { y[0] *= gains[threadIdx.x]; }
-__global__ void fused(const float* x, float* y, float gain) { y[threadIdx.x] = exp2f(x[threadIdx.x] * gain - x[2] * gain); }
+__global__ void fused(const float* x, float* y, float gain) {
+    y[threadIdx.x] = exp2f(x[threadIdx.x] * gain - x[2] * gain);
+}
 __global__ void apart(const float* x, float* y, float gain) {
     y[threadIdx.x] = exp2f(__fmul_rn(x[threadIdx.x], gain) - __fmul_rn(x[2], gain));
 }

@@ -81,6 +81,15 @@ def test_overloads_get_their_own_parameter_names(compile_text):
     assert [module[name].code.parameters[0].name for name in ("k(int*)", "k(float*)")] == ["a", "b"]
 
 
+def test_attributes_do_not_make_a_class_look_like_a_function(compile_text):
+    source = """
+        #define ALIGNED(n) __align__(n)
+        template <class T, int N> struct alignas(sizeof(T) * N) Vector { T items[N]; };
+        typedef struct ALIGNED(8) { int a, b; } Two;
+        __global__ void k(Vector<float, 4> vector, Two two) {}"""
+    assert [parameter.size for parameter in compile_text(source)["k"].code.parameters] == [16, 8]
+
+
 def test_the_cache_follows_headers_and_macros(compile_text, tmp_path, monkeypatch):
     def stored(value, macro):
         (tmp_path / "include").mkdir(exist_ok=True)

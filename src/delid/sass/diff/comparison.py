@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 
 from delid.core.errors import InputError
 from delid.core.progress import Progress, silent
@@ -84,7 +85,7 @@ def compare(old: Sequence[Side], new: Sequence[Side], progress: Progress = silen
         if before and after:
             differences.append(_judged(before, after))
         else:
-            alone = [side and _summary(side, side.profile(True)) for side in (before, after)]
+            alone = [_summary(side, side.profile(True)) if side else None for side in (before, after)]
             differences.append(KernelDifference(Verdict.REMOVED if before else Verdict.ADDED, alone[0], alone[1]))
     return tuple(differences)
 
@@ -94,7 +95,7 @@ def _paired(old: Sequence[Side], new: Sequence[Side]) -> Iterator[tuple[Side | N
     if len(old) == len(new) == 1:
         yield old[0], new[0]
         return
-    for key in (lambda side: side.signature, lambda side: side.name):
+    for key in map(attrgetter, ("signature", "name")):
         counts = Counter(map(key, old)), Counter(map(key, new))
         partners = {key(side): side for side in new if counts[0][key(side)] == counts[1][key(side)] == 1}
         yield from ((side, partners[key(side)]) for side in old if key(side) in partners)

@@ -52,7 +52,8 @@ class Translator:
 
     def run(self, instruction: Instruction, semantics: Semantics | None, target: str | None) -> Translated:
         """`target` describes the place in the code that the instruction names."""
-        self._instruction, self._values = instruction, {TRUE: self._terms.number(1)}
+        self._instruction = instruction
+        self._values: dict[Node, Term] = {TRUE: self._terms.number(1)}
         self._words: dict[Node, list[Term]] = {}
         self._out = out = Translated(self._guard(instruction.guard))
         self._tag = "" if _INTERCHANGEABLE.fullmatch(instruction.opcode) else mnemonic(instruction)
@@ -102,7 +103,7 @@ class Translator:
         if op is Op.CONST:
             return self._literal(node.attr)
         if op is Op.ITEM and node.args[0] in self._words:
-            return self._words[node.args[0]][node.attr]
+            return self._words[node.args[0]][int(node.attr)]
         if op in _ON_MEMORY:
             return self._memory(node, args)
         if op is Op.UNMODELLED or (op is Op.SPECIAL and _CHANGING.search(node.attr)):

@@ -15,10 +15,8 @@ _OPENS_SCOPE = re.compile(r"(?:(?:inline\s++)?namespace\b[\w\s:]*+|extern\s*+)")
 _MACRO_CALL = re.compile(r"[A-Z][A-Z0-9_]*+\s*+")
 _LINE_END = re.compile(r"[ \t]*+\n\s*+(?![{;])")
 _ACCESS = re.compile(r"(?:public|private|protected)\s*+:(?!:)")
-_NAME_BEFORE_PARENTHESIS = re.compile(r"\b(?!__\w*__\b|alignas\b|decltype\b)(\w++)\s*+\(")
-_CLASS = re.compile(
-    r"\s*+(?:template\s*+)?(?:typedef\s++)?(?:struct|class|union|enum)\b[^()]*+(?:\(\s*+\d++\s*+\)[^()]*+)?"
-)
+_NAME_BEFORE_PARENTHESIS = re.compile(r"\b(?!__\w*__\b|(?:alignas|alignof|sizeof|decltype|__declspec)\b)(\w++)\s*+\(")
+_CLASS = re.compile(r"\s*+(?:template\s*+)?(?:struct|class|union|enum)\b")
 _AFTER_MEMBER_INITIALISER = re.compile(r"\s*+[,{]")
 
 
@@ -87,6 +85,7 @@ def _function_name(head: str) -> str | None:
         return "operator"
     plain = without_template_arguments(head.replace("->", " "))
     name = _NAME_BEFORE_PARENTHESIS.search(plain)
-    if not name or "=" in plain[: name.start()] or _CLASS.fullmatch(plain):
+    is_class = "typedef" in plain or (_CLASS.match(plain) and not plain.rstrip().endswith(")"))
+    if not name or is_class or "=" in plain[: name.start()]:
         return None
     return name[1]
