@@ -26,6 +26,7 @@ def check_example(examples, name, **options):
 def serious(check):
     """The errors and warnings, as (severity, code, subject)."""
     assert {each.code for each in check.findings} <= CODES.keys()
+    assert all(each.value and each.remedy and each.evidence for each in check.findings)
     return [(each.severity, each.code, each.subject) for each in check.findings if each.severity != Severity.NOTE]
 
 

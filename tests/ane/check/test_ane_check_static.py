@@ -15,7 +15,6 @@ def test_rank_six_and_top_k_leave_the_ane(examples):
     expected = [("warning", "fallback-rank", name) for name in ("windows", "shuffled", "merged")]
     assert serious(check) == [*expected, ("warning", "fallback-unsupported", "best")]
     assert (check.program.handovers, check.program.ane_share) == (4, 1)
-    assert all(finding.value and finding.remedy and finding.evidence for finding in check.findings)
     assert serious(check_example(examples, "fallback")) == serious(check)
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -55,6 +57,15 @@ def test_a_wrong_file_gets_advice(tmp_path, name, contents, message):
     (tmp_path / name).write_bytes(contents)
     with pytest.raises(DelidError, match=message):
         load_model(tmp_path / name)
+
+
+def test_a_missing_pytorch_gives_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "delid.ane.frontends.pytorch", raising=False)
+    monkeypatch.delattr("delid.ane.frontends.pytorch", raising=False)
+    (tmp_path / "a.pt2").touch()
+    with pytest.raises(DelidError, match="pip install torch onnxscript"):
+        load_model(tmp_path / "a.pt2")
 
 
 def test_external_weights_are_loaded_and_missed(tmp_path):

@@ -57,6 +57,7 @@ def check_model(
     selection = Selection.of(select, ignore, CODES)
     feed = None if inputs is None else {name: np.asarray(value) for name, value in inputs.items()}
     whole_shapes = {name: shape for name, shape in (shapes or {}).items() if isinstance(shape, Sequence)}
+    progress("reading the model", 0, 1)
     model = load_model(source, shapes=whole_shapes, inputs=feed)
     sizes = {**(shapes or {}), **{name: value.shape for name, value in (feed or {}).items()}}
     job = _Job(load_chip(chip), read_annotations(model), sizes, feed, tolerance, progress)

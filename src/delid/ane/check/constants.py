@@ -13,6 +13,7 @@ from delid.core.findings import Finding, Severity
 
 _SMALLEST_FP16 = 2.0**-24
 _OVERFLOW_REMEDY = f"for an attention mask use {-FINITE_MASK:.0f}; otherwise split the factor over several steps"
+_UNDERFLOW_REMEDY = "use an epsilon of 1e-06 or more; otherwise split the factor over several steps"
 _DUST = 0.01
 _MULTIPLYING = (*PRODUCT_KINDS, "Mul", "Div")
 
@@ -71,7 +72,7 @@ def _zeroed(operator: Operator, constant: Rounding) -> Finding:
         operator.name,
         f"fp16 turns {_share(constant.zeroed, constant)} into zero",
         f"a magnitude of {constant.smallest:.3g}, where fp16 starts at {_SMALLEST_FP16:.3g}",
-        "use an epsilon of 1e-06 or more; otherwise split the factor over several steps" if is_material else None,
+        _UNDERFLOW_REMEDY if is_material else "as a rule none is needed; a check with inputs shows whether it matters",
         sources.FP16,
     )
 

@@ -17,6 +17,7 @@ _REMEDIES = {
     "data-type": "compute it outside the model and pass it in, or keep it in floating point",
     "declared": "convert with compute_precision=FLOAT16, unless it needs float32",
 }
+_HARMLESS = "none is needed: it holds little work, and is usual where it stands"
 _EVIDENCE = {"rank": sources.LIMITS, "size": sources.LIMITS, "declared": sources.FLOAT32}
 
 
@@ -38,15 +39,22 @@ def fallback_findings(graph: Graph, operators: Sequence[Operator]) -> Iterator[F
             operator.name,
             f"{operator.kind} runs on the CPU: {reason.text}",
             _seen(operator, share, interrupts),
-            _remedy(operator, reason) if is_avoidable else None,
+            _remedy(operator, reason) if is_avoidable or reason.code == "declared" else _HARMLESS,
             _EVIDENCE.get(reason.code, sources.PLACEMENT),
         )
 
 
 def omitted_stage_findings(stages: Iterable[str]) -> Iterator[Finding]:
     for stage in stages:
-        message = "this stage of the pipeline is no neural network, so it was left out; the outputs are those before it"
-        yield Finding("omitted-stage", Severity.NOTE, stage, message)
+        yield Finding(
+            "omitted-stage",
+            Severity.NOTE,
+            stage,
+            "this stage of the pipeline is no neural network, so it was left out",
+            "the outputs are those of the last network",
+            "apply that stage to the outputs yourself",
+            sources.PLACEMENT,
+        )
 
 
 def _reached_from_ane(graph: Graph, operators: Iterable[Operator], forwards: bool) -> set[str]:
