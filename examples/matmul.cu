@@ -7,6 +7,7 @@ __global__ void matmul(const float* a, const float* b, float* c, int n) {
     int row = blockIdx.y * TILE + threadIdx.y;
     int column = blockIdx.x * TILE + threadIdx.x;
     float sum = 0.0f;
+#pragma unroll 1
     for (int start = 0; start < n; start += TILE) {
         a_tile[threadIdx.y][threadIdx.x] = a[row * n + start + threadIdx.x];
         b_tile[threadIdx.y][threadIdx.x] = b[(start + threadIdx.y) * n + column];

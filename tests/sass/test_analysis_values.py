@@ -137,7 +137,7 @@ def test_undeclared_parameters_get_types_and_names_from_their_use():
     bare = tuple(Parameter(offset, size) for offset, size in ((0x160, 8), (0x168, 8), (0x170, 4), (0x174, 4)))
     types = infer_types(analyse(elementwise("FMUL R7, R2, c[0x0][0x174]", parameters=bare)))
     found = [f"{each.type} {each.name}" for each in types.parameters]
-    assert found == ["float* x", "float* y", "int unused", "float alpha"]
+    assert found == ["float* x", "float* y", "int arg3", "float alpha"]
 
 
 def test_long_chains_do_not_recurse():

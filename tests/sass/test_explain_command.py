@@ -116,7 +116,8 @@ def test_the_page_links_lines_and_shows_findings_and_counts_in_place(examples):
     finding = Finding("slow", Severity.WARNING, "relu", "<b>slow</b>", address=address)
     page = to_html(Document("relu", kernel_figures(explanation, [finding], {address: 1234})))
     script = f"""document.querySelector('.sass [data-at="{address:x}"]').click();
-        return [...document.querySelectorAll(".lit, .finding, svg[role=img]")].map(e => e.ariaLabel || e.textContent);"""
+        const shown = document.querySelectorAll(".lit, .finding, svg[role=img]");
+        return [...shown].map(each => each.ariaLabel || each.textContent);"""
     source, pseudo_code, instruction, found, *pictures = inspect(page, script)
     assert "v > 0.0f ? v : 0.0f" in source and "max(x[i], 0.0f)" in pseudo_code
     assert "FMNMX" in instruction and "1,234" in instruction

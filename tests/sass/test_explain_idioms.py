@@ -1,7 +1,7 @@
 """Idioms follow the data, and are not claimed of code that only looks like them."""
 
 import pytest
-from pasted import elementwise
+from pasted import elementwise, kernel
 
 from delid.sass.explain import explain
 
@@ -96,3 +96,14 @@ def test_a_load_is_named_once_its_memory_may_have_changed():
     load, _, add = (each.meaning for each in explanation.instructions[4:7])
     name, _, definition = load.partition(" = ")
     assert (definition, add) == ("shared[threadIdx.x]", f"{name} + 1.0f")
+
+
+def test_a_fragment_with_no_store_is_explained_by_what_it_leaves_in_registers():
+    explanation = explain(kernel("FMNMX R3, R2, c[0x0][0x174], !PT; FMNMX R7, R3, c[0x0][0x178], PT"))
+    assert explanation.computes == ("R7 = min(max(R2, lo), hi)",)
+    assert [each.code for each in explanation.idioms] == ["clamp-min-max"]
+
+
+def test_chains_of_guarded_writes_are_cut_into_named_steps():
+    explanation = explain(elementwise("FSETP.GT.AND P0, PT, R2, 1, PT; @P0 FADD R2, R2, 1;" * 40 + "MOV R7, R2"))
+    assert max(len(each.meaning) for each in explanation.instructions) < 160

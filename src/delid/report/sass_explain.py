@@ -20,7 +20,8 @@ LONG_KERNEL = 60
 """In instructions. One that is longer opens with a summary."""
 _LONGEST_IN_FULL = 200
 _MOST_ROWS = 24
-_MOST_LINES = 60
+_MOST_INSTRUCTIONS = 40
+_MOST_LINES = 48
 _MOST_HOLDINGS = 6
 _FOR_MORE = "`--full` shows everything, and `--range FIRST:LAST` the instructions between two addresses."
 _CONTROL_LEGEND = (
@@ -84,16 +85,13 @@ class _Report:
             return shown, f"The {counted(len(shown), 'instruction')} from {span.start:#06x} to {span.stop - 1:#06x}."
         if not self._is_cut:
             left_out = len(running) - len(self._own)
-            return (
-                self._own,
-                f"The compiler's slow paths, {left_out} instructions, are left out; `--full` shows them."
-                if left_out
-                else None,
-            )
+            sentence = f"The compiler's slow paths, {left_out} instructions, are left out; `--full` shows them."
+            return self._own, sentence if left_out else None
         loop = max(self._of.loops, key=lambda each: (each.depth, len(each.addresses)), default=None)
-        shown = ([self._at[each] for each in loop.addresses] if loop else self._own)[: 2 * _MOST_ROWS]
-        what = f"the deepest loop, which has {len(loop.addresses)}" if loop else f"the {len(self._own):,}"
-        return shown, f"The first {len(shown)} instructions of {what}. {_FOR_MORE}"
+        chosen = [self._at[each] for each in loop.addresses] if loop else self._own
+        part = f"The first {_MOST_INSTRUCTIONS} of the" if len(chosen) > _MOST_INSTRUCTIONS else "The"
+        whole = f"{counted(len(chosen), 'instruction')} of the {'deepest loop' if loop else 'kernel'}"
+        return chosen[:_MOST_INSTRUCTIONS], f"{part} {whole}. {_FOR_MORE}"
 
     def blocks(self) -> Iterator[Block]:
         yield Paragraph(f"`{self._of.signature}`")
@@ -223,6 +221,12 @@ class _Report:
 
     def _lowering(self) -> Iterator[Block]:
         lowering, has_source = self._of.lowering, bool(self._of.source)
+        if self._is_cut and not has_source:
+            lowering = tuple({each.primitives: each for each in reversed(lowering)}.values())[::-1]
+            yield Paragraph("One example of each kind.", "note")
+        columns = (
+            [Column("Line", "number"), Column("Source", "code")] if has_source else [Column("Usual source", "code")]
+        )
         rows = [
             [
                 *[place_text(self._of, each.source)] * has_source,
@@ -232,11 +236,8 @@ class _Report:
             ]
             for each in self._some(lowering)
         ]
-        source = (
-            [Column("Line", "number"), Column("Source", "code")] if has_source else [Column("Usual source", "code")]
-        )
         if rows:
-            yield Table([*source, Column("The compiler's rewrite", "code"), Column("SASS", "code")], rows)
+            yield Table([*columns, Column("The compiler's rewrite", "code"), Column("SASS", "code")], rows)
         yield from self._rest(lowering, "row")
         yield Bullets([*self._some(self._of.conditionals, _MOST_ROWS // 2), *self._of.intermediates])
 

@@ -65,26 +65,19 @@ def summary(explanation: Explanation, most: int | None) -> Iterator[Block]:
             for each in explanation.traffic[:most]
         ]
         yield Table(columns, rows)
+    if explanation.loops:
+        yield from _loops(explanation, most)
+
+
+def _loops(explanation: Explanation, most: int | None) -> Iterator[Block]:
     largest = sorted(explanation.loops, key=lambda each: -len(each.addresses))[:most]
-    if largest:
-        columns = [
-            Column("Loop", "code"),
-            Column("Line", "number"),
-            Column("Instructions", "number"),
-            Column("Body", "code"),
-        ]
-        rows = [
-            [
-                "│ " * (each.depth - 1) + f"{each.first:04x}–{each.last:04x}",
-                place_text(explanation, each.source),
-                str(len(each.addresses)),
-                each.skeleton,
-            ]
-            for each in explanation.loops
-            if each in largest
-        ]
-        yield Table(columns, rows)
-    if (left_out := len(explanation.loops) - len(largest)) > 0:
+    rows = []
+    for loop in sorted(largest, key=lambda each: (each.first, each.depth)):
+        line = f" (line {place_text(explanation, loop.source)})" if loop.source else ""
+        nesting = "│ " * (loop.depth - 1)
+        rows.append([f"{nesting}`{loop.first:04x}–{loop.last:04x}`{line}", str(len(loop.addresses)), loop.skeleton])
+    yield Table([Column("Loop"), Column("Instructions", "number"), Column("Body", "code")], rows)
+    if left_out := len(explanation.loops) - len(largest):
         yield Paragraph(f"… and {counted(left_out, 'smaller loop')}.", "note")
 
 
@@ -97,9 +90,9 @@ def _points(explanation: Explanation) -> Iterator[str]:
         and not any(routine.first <= each.address <= routine.last for routine in routines)
     ]
     for result in explanation.computes[:_MOST_RESULTS]:
-        yield f"Stores `{textwrap.shorten(result, _LONGEST_RESULT, placeholder=' …')}`"
+        yield f"Result: `{textwrap.shorten(result, _LONGEST_RESULT, placeholder=' …')}`"
     if len(explanation.computes) > _MOST_RESULTS:
-        yield f"… and makes {counted(len(explanation.computes) - _MOST_RESULTS, 'more store')} to global memory."
+        yield f"… and {counted(len(explanation.computes) - _MOST_RESULTS, 'more store')} to global memory."
     roles = Counter(each.role for each in own)
     yield f"By role: {', '.join(f'{role} {count}' for role, count in roles.most_common())}."
     opcodes = Counter(each.opcode.partition(".")[0] for each in own)

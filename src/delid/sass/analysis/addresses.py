@@ -93,12 +93,13 @@ class Addresses:
 
     def _in_counters(self, place: Place, access: Access) -> Place:
         """With what advances along with a loop's counter put in terms of the counter."""
-        base, total = place.base, Counter[Value | None]({None: place.offset, **place.terms})
+        base, total = place.base, _as_total(place)
         is_changed = isinstance(base, Value) and base in self.derived
         if isinstance(base, Value) and is_changed:
             start, distance = self.derived[base]
-            base, terms, offset = self.place(start, access)
-            total.update({None: offset, **terms})
+            first = self.place(start, access)
+            base = first.base
+            total.update(_as_total(first))
             total.update(distance)
         for term, factor in list(total.items()) if self.derived else ():
             if term is not None and (parts := self.in_counters(term)) is not None:
@@ -241,6 +242,10 @@ class Addresses:
                 if array and array.name not in words and any(each.name in words for each in arrays):
                     return {}
         return arrays
+
+
+def _as_total(place: Place) -> Counter[Value | None]:
+    return Counter(dict([*place.terms.items(), (None, place.offset)]))
 
 
 def _variable_at(variables: Mapping[Variable, Declared | None], offset: int, access: Access) -> Array | None:

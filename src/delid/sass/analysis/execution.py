@@ -92,7 +92,7 @@ class Execution:
         for value in walk(roots):
             if value.op is Op.PACK and value.type is Ty.B64:
                 low, high = value.args
-                if low.op is high.op is Form.PHI and low.site == high.site is not None and low is not high:
+                if low.op is high.op is Form.PHI and low.site is not None and low.site == high.site and low is not high:
                     yield low.site, (low.attr[0], high.attr[0])
 
     def _sources(self, block: Block) -> tuple[int, ...]:
@@ -211,9 +211,13 @@ class Execution:
         if opaque is not None:
             translation.effects.append(opaque)
             writes |= {each: g.make(Form.RESULT, _type_of(each), opaque, attr=each) for each in outputs}
-        for register, value in writes.items():
-            state[register] = value if guard is g.true else self._merged(guard, value, self._held(state, register))
-        return Step(instruction, guard, reads, writes, tuple(translation.effects), tuple(translation.operands))
+        merged = {
+            register: self._merged(guard, value, self._held(state, register))
+            for register, value in writes.items()
+            if guard is not g.true
+        }
+        state.update(merged or writes)
+        return Step(instruction, guard, reads, writes, tuple(translation.effects), tuple(translation.operands), merged)
 
     def _guard(self, instruction: Instruction, state: State) -> Value:
         if instruction.guard is None:

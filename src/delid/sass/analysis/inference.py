@@ -10,7 +10,7 @@ from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import Addresses, Array, Place, accesses_of
 from delid.sass.analysis.bits import widened_bfloat
 from delid.sass.analysis.c_types import CType
-from delid.sass.analysis.leaves import parameter_at
+from delid.sass.analysis.leaves import is_scalar, parameter_at
 from delid.sass.analysis.signs import unsigned_values
 from delid.sass.analysis.ssa import Analysis
 from delid.sass.analysis.values import Form, Value, bare
@@ -259,22 +259,22 @@ class Types:
     def _parameters(self) -> Iterator[TypedParameter]:
         code, g = self.analysis.code, self.analysis.graph
         taken = {each.name for each in code.parameters}
-        for parameter in code.parameters:
+        for position, parameter in enumerate(code.parameters):
             declared = c.declared_type(parameter.type) if parameter.type else None
             value = None
-            if parameter.size in (1, 2, 4, 8):
+            if is_scalar(parameter):
                 value = g.make(Form.PARAMETER, Ty[f"B{8 * parameter.size}"], attr=parameter.offset)
             type = self.of(value) if value else CType(parameter.type or "struct", parameter.size, "opaque")
-            name = parameter.name or next(each for each in self._names_for(value, type) if each not in taken)
+            name = parameter.name or next(each for each in self._names_for(position, value, type) if each not in taken)
             taken.add(name)
             is_recast = declared is not None and declared.pointee is c.VOID
             yield TypedParameter(parameter, name, type, is_recast)
 
-    def _names_for(self, value: Value | None, type: CType) -> Iterator[str]:
+    def _names_for(self, position: int, value: Value | None, type: CType) -> Iterator[str]:
         if value is None:
             names, stem = ["args"], "args"
         elif value not in self.analysis.users:
-            names, stem = ["unused"], "unused"
+            names, stem = [f"arg{position + 1}"], "unused"
         elif type.kind == "pointer":
             names, stem = (["y", "z"], "out") if self.is_written(value) else (["x", "w"], "in")
         else:

@@ -17,6 +17,11 @@ def parameter_at(code: KernelCode, offset: int) -> Parameter | None:
     return next((each for each in code.parameters if each.offset <= offset < each.offset + each.size), None)
 
 
+def is_scalar(parameter: Parameter) -> bool:
+    """Whether it has the size and the alignment of a number."""
+    return parameter.size in (1, 2, 4, 8) and parameter.offset % parameter.size == 0
+
+
 class Leaves:
     def __init__(self, code: KernelCode, graph: Graph) -> None:
         self._code, self._g = code, graph
@@ -42,7 +47,7 @@ class Leaves:
     def _driver_or_parameter(self, offset: int, type: Ty) -> Value | None:
         g = self._g
         if parameter := parameter_at(self._code, offset):
-            if parameter.size == 8 and type is Ty.B32 and offset % 4 == 0:
+            if parameter.size == 8 and is_scalar(parameter) and type is Ty.B32 and offset % 4 == 0:
                 return self._half(g.make(Form.PARAMETER, Ty.B64, attr=parameter.offset), offset - parameter.offset)
             if offset + type.bits // 8 <= parameter.offset + parameter.size:
                 return g.make(Form.PARAMETER, type, attr=offset)

@@ -106,6 +106,13 @@ class Printer:
             return expression._replace(type=wanted)
         if self.exact and expression.precedence is Binding.PREFIX and expression.type.size == wanted.size:
             expression = expression._replace(text=expression.text.removeprefix(f"({expression.type})"))
+        own_cast = f"({expression.type})"
+        if (
+            value.op in (Op.TRUNC, Op.HIGH)
+            and expression.type.size == wanted.size
+            and expression.text.startswith(own_cast)
+        ):
+            expression = expression._replace(text=expression.text.removeprefix(own_cast))
         return cast(wanted, expression)
 
     def may_wrap(self, value: Value) -> bool:

@@ -15,7 +15,7 @@ from delid.sass.analysis.steps import Step
 from delid.sass.analysis.values import Form, Value, walk
 from delid.sass.code import KernelCode
 from delid.sass.instruction import Register
-from delid.sass.ir.primitives import Op
+from delid.sass.ir.primitives import Op, Ty
 
 CONVERGENCE = frozenset({Op.CONVERGE_SET, Op.CONVERGE_WAIT, Op.CONVERGE_BREAK, Op.YIELD})
 """Actions that only steer which lanes run together."""
@@ -103,12 +103,29 @@ class Analysis:
                 origin.setdefault(value, address if value.site is None else value.site)
         return origin
 
+    @cached_property
+    def leftovers(self) -> Mapping[Value, tuple[int, Register]]:
+        """What a fragment computes for the code after it, and where: results that it does not read itself."""
+        ends = (block.successors for function in self.flow.functions for block in function.blocks.values())
+        if not any(OUTSIDE in successors for successors in ends):
+            return {}
+        read = [value for step in self.steps.values() for value in (step.guard, *step.reads.values())]
+        read += [value for phi in self.phi_of.values() for value in phi.incoming.values()]
+        used = {*walk(read), *(self.graph.invert(each) for each in read if each.type is Ty.PRED)}
+        return {
+            value: (address, register)
+            for address, step in self.steps.items()
+            for register, value in step.writes.items()
+            if (value.args or value.site is not None) and value not in used
+        }
+
     def effects(self) -> Iterator[Value]:
         return (effect for step in self.steps.values() for effect in step.effects)
 
     def roots(self) -> Iterator[Value]:
         yield from filter(self.has_side_effect, self.effects())
         yield from self.conditions.values()
+        yield from self.leftovers
         yield from (value for outputs in self.returns.values() for value in outputs.values())
 
     def _is_pure(self, function: Function, pure: set[int]) -> bool:

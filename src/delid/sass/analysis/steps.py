@@ -23,8 +23,10 @@ class Step:
     """What they become where the guard holds."""
     effects: tuple[Value, ...]
     """The values with this site, in order. Branches are not among them."""
-    operands: tuple[Value, ...] = ()
+    operands: tuple[Value, ...]
     """What it reads from constant memory and special registers."""
+    merged: Mapping[Register, Value]
+    """Under a guard: what the written registers hold afterwards, whether or not it held."""
 
 
 class Translation:
@@ -59,7 +61,7 @@ class Translation:
         if op is Op.REGISTER:
             return self._read(node.attr)
         if op is Op.ITEM and node.args[0] in self._words:
-            return self._words[node.args[0]][node.attr]
+            return self._words[node.args[0]][int(node.attr)]
         if op is Op.SPECIAL:
             special = self._leaves.special(node.attr, self.site)
             (self.operands if special.site is None else self.effects).append(special)

@@ -12,6 +12,7 @@ from delid.sass.explain.registers import lifetimes, register_flow
 from delid.sass.explain.result import Excerpt, Explanation, Group, Statement
 from delid.sass.explain.roles import roles_of
 from delid.sass.explain.skeleton import skeleton
+from delid.sass.explain.statements import results_of, statements_of
 from delid.sass.explain.study import Study
 from delid.sass.ir.primitives import Op, Ty
 
@@ -24,16 +25,13 @@ def explain(code: KernelCode) -> Explanation:
     instructions = tuple(explained_instructions(study, roles, meanings))
     groups, idioms = tuple(groups_of(study, roles, meanings)), idioms_of(study, roles)
     traffic = tuple(overview.traffic_of(study))
-    results = (
-        each for each in study.analysis.effects() if each.op in (Op.STORE, Op.ATOMIC) and each.args[0].type is Ty.B64
-    )
     return Explanation(
         code,
         overview.signature_of(study),
         tuple(overview.notes_of(study)),
         tuple(Excerpt(each.file, each.first_line, each.text) for each in study.source.passages),
-        tuple(dict.fromkeys(meanings[each.site or 0].text for each in results)),
-        tuple(_statements(study, groups)),
+        tuple(dict.fromkeys(results_of(study, meanings))),
+        tuple(statements_of(study, groups, meanings)),
         groups,
         instructions,
         key_instructions(study, instructions),
@@ -48,21 +46,3 @@ def explain(code: KernelCode) -> Explanation:
         tuple(overview.loops_of(study, roles)),
         tuple(overview.functions_of(study)),
     )
-
-
-def _statements(study: Study, groups: tuple[Group, ...]) -> Iterator[Statement]:
-    """Each line of pseudo-code, with the instructions that compute its parts and those that only serve these."""
-    group_of = {address: group for group in groups for address in group.addresses}
-    branches: dict[object, list[int]] = {}
-    for at, condition in study.analysis.conditions.items():
-        for value in (condition, study.analysis.graph.invert(condition)):
-            branches.setdefault(value, []).append(study.flow.block_of[at].instructions[-1].address)
-    for text, values in study.pseudo_code.lines:
-        computed = [each for each in values if each.args]
-        addresses = (each.args[0] for each in computed if each.op in (Op.LOAD, Op.STORE, Op.ATOMIC))
-        own = {
-            *study.addresses_of(*computed),
-            *(at for each in addresses for at in study.makers.get(each, ()) if each.type is Ty.B64),
-        }
-        own.update(at for each in values for at in branches.get(each, ()))
-        yield Statement(text, tuple(sorted({address for each in own for address in group_of[each].addresses})))

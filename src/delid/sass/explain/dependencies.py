@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterable, Mapping
 
 from delid.sass.analysis.blocks import Block, Function
 from delid.sass.analysis.ssa import Analysis
-from delid.sass.analysis.values import Value
+from delid.sass.analysis.steps import Step
+from delid.sass.analysis.values import Form, Value
 from delid.sass.instruction import Register
 
 Writers = dict[Register, tuple[int, ...]]
 
-_MOST_WRITERS = 8
+_MOST_WRITERS = 32
 """Of one register at one place. More would tell a reader nothing, and cost time."""
 
 
 class Dependencies:
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
+        self.read = {value for step in analysis.steps.values() for value in step.reads.values()}
         self.producers: dict[int, Writers] = {}
         self.consumers: dict[int, list[tuple[int, Register]]] = {address: [] for address in analysis.steps}
         self.phis_fed: dict[int, list[Value]] = {}
@@ -37,6 +39,12 @@ class Dependencies:
                 found.update(more)
                 pending += more
         return found
+
+    def keeps_old_value(self, step: Step, register: Register) -> bool:
+        """Whether both what a guarded instruction writes and what it may leave alone matter to someone."""
+        value = step.merged[register]
+        is_used = value in self.read or value in self._analysis.users
+        return is_used and value is not step.writes[register] and all(each.op is not Form.INPUT for each in value.args)
 
     def _follow(self, function: Function) -> None:
         after: dict[int, Writers] = {}
@@ -69,6 +77,8 @@ class Dependencies:
             found = writers.get(register, ())
             is_last_alone = len(found) > 1 and steps[found[-1]].writes[register] is step.reads.get(register)
             producers[register] = found[-1:] if is_last_alone and steps[found[-1]].instruction.guard else found
+        for register in (each for each in step.merged if self.keeps_old_value(step, each)):
+            producers[register] = writers.get(register, ())
         self.producers[address] = producers
         for register in step.writes:
             earlier = writers.get(register, ()) if step.instruction.guard else ()

@@ -61,9 +61,9 @@ def _meaning(study: Study, address: int) -> Meaning:
         return Meaning("nothing: its guard is never true", is_prose=True)
     if transfer_of(semantics) and address not in study.flow.calls:
         return _transfer(study, address)
-    # The last correction of a quotient is guarded, but the quotient is there either way.
-    is_final = address in study.part_of and address in study.makers[study.part_of[address]]
-    guard = "" if step.guard is study.analysis.graph.true or is_final else study.printer.text(step.guard)
+    subjects = study.subjects[address]
+    is_choice = bool(subjects) and subjects[0].is_merged
+    guard = "" if step.guard is study.analysis.graph.true or is_choice else study.printer.text(step.guard)
     meaning = _results(study, address) if step.writes else _action(study, address)
     if not guard:
         return meaning
@@ -119,12 +119,16 @@ def _results(study: Study, address: int) -> Meaning:
     if prose := _housekeeping(study, address, shown[0]):
         short = _SLOW_RESULT if shown[0].value.op is Form.CALL else prose
         return Meaning(prose, True, tuple((register, short) for register in study.steps[address].writes))
-    texts = {each: _subject(study, address, each) for each in shown}
-    for subject in subjects:
+    texts: dict[Subject, tuple[str, str]] = {}
+    for subject in shown:
+        texts[subject] = _subject(study, address, subject)
         if not study.is_move(address) and subject.part != "low":
             study.printer.assign(subject.value)
-    held = [pair for each in subjects for pair in _held(each, texts[each][1] if each in texts else "carry")]
-    return Meaning(", ".join(dict.fromkeys(long for long, _ in texts.values())), held=tuple(held))
+    held = dict(pair for each in subjects for pair in _held(each, texts[each][1] if each in texts else "carry"))
+    own, merged = (
+        ", ".join(dict.fromkeys(texts[each][0] for each in shown if each.is_merged == kind)) for kind in (False, True)
+    )
+    return Meaning("; ".join(filter(None, (own, merged))), held=tuple(held.items()))
 
 
 def _housekeeping(study: Study, address: int, subject: Subject) -> str | None:

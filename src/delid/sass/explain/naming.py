@@ -13,7 +13,7 @@ from delid.sass.explain.wording import StepPrinter
 from delid.sass.ir.primitives import Op, Space, Ty
 
 _LONGEST_INLINE = 48
-_NEVER_INLINE = (Op.ATOMIC, Op.MATRIX, Op.UNMODELLED, Op.BARRIER_RESULT, Form.CALL, Form.UNKNOWN)
+_NEVER_INLINE = (Form.PHI, Op.ATOMIC, Op.MATRIX, Op.UNMODELLED, Op.BARRIER_RESULT, Form.CALL, Form.UNKNOWN)
 _NEVER_NAMED = (Op.CONST, Op.CARRY, Op.ITEM, Form.PARAMETER, Form.BUILTIN, Form.INPUT)
 
 
@@ -31,19 +31,23 @@ def step_printer(
         value: variables[value] for value in defined & variables.keys() if _keeps_name(value, source_names, variables)
     }
     stale = set(_stale_loads(types, dependencies, subjects, names))
-    taken = {*variables.values(), *source_names.values(), *(each.name for each in (*types.parameters, *types.arrays))}
+    taken = {*variables.values(), *source_names.values(), *(each.name for each in types.parameters)}
     fresh = (name for name in (f"t{number}" for number in count(1)) if name not in taken)
-    printer = StepPrinter(types, names)
-    for address in analysis.steps:
-        for phi in analysis.phis.get(address, ()):
-            if phi.value not in names and phi.value not in types.addresses.derived:
-                names[phi.value] = next(fresh)
-        for value in (each.value for each in subjects[address]):
-            if value in names or value.op in _NEVER_NAMED:
-                continue
+    printer, seen = StepPrinter(types, names), set(types.addresses.derived)
+    for value in _in_order_of_mention(types, subjects):
+        if value not in names and value not in seen and value.op not in _NEVER_NAMED:
+            seen.add(value)
             if value in stale or value.op in _NEVER_INLINE or len(printer.spell(value).text) > _LONGEST_INLINE:
                 names[value] = variables.get(value) or source_names.get(value) or next(fresh)
     return printer
+
+
+def _in_order_of_mention(types: Types, subjects: Mapping[int, tuple[Subject, ...]]) -> Iterator[Value]:
+    for address, step in types.analysis.steps.items():
+        yield from (phi.value for phi in types.analysis.phis.get(address, ()))
+        # A choice with an undefined side is the subject of no instruction, but chains of them must be cut too.
+        yield from (each for each in step.reads.values() if each.op is Op.SELECT)
+        yield from (each.value for each in subjects[address])
 
 
 def _keeps_name(value: Value, source_names: Mapping[Value, str], variables: Mapping[Value, str]) -> bool:

@@ -29,7 +29,9 @@ def signature_of(study: Study) -> str:
     declarations = []
     for typed in study.types.parameters:
         inferred = f"struct[{typed.parameter.size} bytes]" if typed.type.kind == "opaque" else typed.type.name
-        declarations.append(f"{short_name(typed.parameter.type or inferred)} {typed.name}")
+        type = typed.parameter.type or inferred
+        is_closure = "lambda" in type.rpartition("::")[2]
+        declarations.append(f"{'lambda' if is_closure else short_name(type)} {typed.name}")
     return f"{short_name(study.code.name)}({', '.join(declarations)})"
 
 

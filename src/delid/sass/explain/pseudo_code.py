@@ -12,6 +12,7 @@ from delid.sass.analysis.values import Form, Value
 from delid.sass.ir.primitives import Op
 
 _INDENT = "    "
+_MOST_FUNCTIONS = 100
 
 
 class PseudoCode(NamedTuple):
@@ -20,32 +21,35 @@ class PseudoCode(NamedTuple):
 
 
 class _Printer(ProgramPrinter):
+    def __init__(self, types: Types, wishes: Mapping[Value, str]) -> None:
+        super().__init__(types)
+        self.wishes = wishes
+        # A name that the source uses for something else would mislead.
+        in_source = {each.name for each in types.addresses.source.assignments}
+        self._reserved = super().reserved_names() | (in_source - set(wishes.values()))
+
     def reserved_names(self) -> set[str]:
-        """A name that the source uses for something else would mislead."""
-        in_source = {each.name for each in self.types.addresses.source.assignments}
-        return super().reserved_names() | (in_source - set(self.wishes.values()))
+        return self._reserved
 
 
-def is_routine(analysis: Analysis, function: Function) -> bool:
-    """Whether it is the slow path of an operation that has been recognised as a whole."""
-    calls = [each for each in analysis.effects() if each.op is Form.CALL and each.attr.entry == function.entry]
-    return function.kind == "device" and bool(calls) and not any(each in analysis.users for each in calls)
+def routines_of(analysis: Analysis) -> set[int]:
+    """The entries of the slow paths of operations that have been recognised as a whole."""
+    calls = [each for each in analysis.effects() if each.op is Form.CALL and each.attr.entry is not None]
+    return {each.attr.entry for each in calls} - {each.attr.entry for each in calls if each in analysis.users}
 
 
-def pseudo_code(types: Types, source_names: Mapping[Value, str]) -> PseudoCode:
+def pseudo_code(types: Types, source_names: Mapping[Value, str], routines: set[int]) -> PseudoCode:
     analysis = types.analysis
     result = PseudoCode([], {})
-    for function in analysis.flow.functions:
-        if is_routine(analysis, function):
-            continue
-        printer = _Printer(types)
-        # `y[i] = max(x[i], 0.0f)` says more than two lines with the source's variable between them.
-        printer.wishes = {
-            value: name for value, name in source_names.items() if value.op is not Op.LOAD or _uses(analysis, value) > 1
-        }
+    # `y[i] = max(x[i], 0.0f)` says more than two lines with the source's variable between them.
+    inline = {each for each in source_names if each.op is Op.LOAD and _uses(analysis, each) <= 1}
+    printer = _Printer(types, {value: name for value, name in source_names.items() if value not in inline})
+    for function in [each for each in analysis.flow.functions if each.entry not in routines][:_MOST_FUNCTIONS]:
         body = [(each.text, each.values) for each in annotated_function(printer, function)]
         result.lines.extend(body if function.kind == "kernel" else _framed(analysis, function, body))
         result.names.update({value: variable.text for value, variable in printer.variables.items()})
+    if (left_out := len(analysis.flow.functions) - len(routines) - _MOST_FUNCTIONS) > 0:
+        result.lines.append((f"// and {left_out} more functions", frozenset()))
     return result
 
 

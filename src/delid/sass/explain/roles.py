@@ -1,10 +1,11 @@
 """The part that each instruction plays: its own, or that of whatever needs its result."""
 
 import re
+from collections import deque
 
 from delid.sass.analysis.blocks import EXIT
 from delid.sass.analysis.flow import transfer_of
-from delid.sass.analysis.values import Form, Value, bare, walk
+from delid.sass.analysis.values import Form, Value, bare
 from delid.sass.explain.result import Role
 from delid.sass.explain.study import Study
 from delid.sass.instruction import Address, Constant, Register
@@ -34,19 +35,25 @@ _INHERITED = (
 """Of several, the first stands."""
 _TESTS = (Role.BOUNDS_CHECK, Role.LOOP, Role.BRANCH, Role.CONDITION)
 _LOOP_HEAD = re.compile(r"(for|while)\b(?!.*(\bif\b|\?)).*")
-_POSITION_PARTS = (Op.COMPARE, Op.AND, Op.OR, Op.NOT)
+_MOST_PARTS = 48
+_ROUNDS = 3
 
 
 def roles_of(study: Study) -> dict[int, Role]:
     roles = {address: role for address in study.steps if (role := _own_role(study, address))}
     open_ = [address for address in reversed(list(study.steps)) if address not in roles]
-    # The second round sees the users that lie around a loop.
-    for address in open_ * 2:
-        demands = {
-            _demand(study, address, user, register, roles.get(user))
-            for user, register in study.dependencies.consumers[address]
-        }
-        roles[address] = next((role for role in _INHERITED if role in demands), Role.SETUP)
+    # Later rounds see the users that lie around a loop.
+    for address in open_ * _ROUNDS:
+        uses = study.dependencies.consumers[address]
+        demands = {_demand(study, address, user, register, roles.get(user)) for user, register in uses}
+        is_result = (
+            not uses
+            and not study.is_move(address)
+            and any(each.value in study.needed for each in study.subjects[address])
+        )
+        roles[address] = next(
+            (role for role in _INHERITED if role in demands), Role.COMPUTE if is_result else Role.SETUP
+        )
     return roles
 
 
@@ -65,7 +72,7 @@ def _own_role(study: Study, address: int) -> Role | None:
         return role
     if not step.writes:
         return Role.SYNC if step.effects or step.instruction.opcode != "NOP" else Role.SETUP
-    values = [each.value for each in study.subjects[address]]
+    values = [*(each.value for each in study.subjects[address]), *map(bare, step.writes.values())]
     if not study.is_move(address) and any(_works_on_floats(each) for each in values):
         return Role.COMPUTE
     if any(each.op is Op.LOAD and each.args[0].op is not Op.CONST for each in values):
@@ -88,19 +95,25 @@ def _steps_a_counter(study: Study, address: int) -> bool:
         value = subject.value
         if value.op is Op.ADD and study.types.of(value).is_integer:
             for phi in study.dependencies.phis_fed.get(address, ()):
-                if phi in value.args and _is_position(value.args[value.args[0] is phi], through_phis=False):
+                if phi in value.args and all(each.site is None for each in _parts(value.args[value.args[0] is phi])):
                     return True
     return False
 
 
-def _is_position(value: Value, through_phis: bool = True) -> bool:
-    """Whether it is made of indices and parameters, as far as a short look tells."""
-    for count, part in enumerate(walk([value], stop=lambda each: each.site is not None)):
-        if part.type.is_float or (part.site is not None and not (through_phis and part.op is Form.PHI)):
-            return False
-        if count > 64:
-            break
-    return True
+def _parts(root: Value) -> list[Value]:
+    """What a value is made of, as far as a short look tells."""
+    found = {root: None}
+    pending = deque(found)
+    while pending and len(found) < _MOST_PARTS:
+        value = pending.popleft()
+        more = [each for each in value.args if each not in found] if value.site is None else []
+        found.update(dict.fromkeys(more))
+        pending += more
+    return list(found)
+
+
+def _is_data(value: Value) -> bool:
+    return value.type.is_float or (value.site is not None and value.op is not Form.PHI)
 
 
 def _transfer_role(study: Study, address: int) -> Role:
@@ -119,13 +132,11 @@ def _transfer_role(study: Study, address: int) -> Role:
 
 def _is_bounds_check(study: Study, condition: Value, exits: bool) -> bool:
     """A thread's position is held against a limit."""
-    tests = [each for each in walk([condition], stop=lambda each: each.op is Op.COMPARE) if each.op is Op.COMPARE]
-    ordered = [each for each in tests if each.attr.relation not in ("eq", "ne")]
-    if condition.op not in _POSITION_PARTS or not ordered or not _is_position(condition):
-        return False
-    leaves = [each for each in walk(ordered, stop=lambda each: each.site is not None) if not each.args]
-    has_position = any(each.op is Form.BUILTIN and "Idx" in each.attr for each in leaves)
-    return has_position and (exits or any(each.op is Form.PARAMETER for each in leaves))
+    parts = _parts(condition)
+    is_ordered = any(each.op is Op.COMPARE and each.attr.relation not in ("eq", "ne") for each in parts)
+    has_position = any(each.op is Form.BUILTIN and "Idx" in each.attr for each in parts)
+    has_limit = exits or any(each.op is Form.PARAMETER for each in parts)
+    return is_ordered and has_position and has_limit and not any(map(_is_data, parts))
 
 
 def _demand(study: Study, address: int, user: int, register: Register, role: Role | None) -> Role | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from delid.sass.analysis.blocks import Function, Loop
 from delid.sass.analysis.values import Form
@@ -17,7 +17,7 @@ _LONGEST_STRETCH = 9
 """A longer one, or one in which a few opcodes take turns, is shown as a count of each opcode."""
 _MOST_OPCODES = 8
 _DEEPEST = 12
-_MOST_PIECES = 24
+_LONGEST_TEXT = 240
 _OPERATIONS: dict[Op | Form, str] = {Form.DIVIDE: "div", Form.REMAINDER: "rem"}
 
 
@@ -41,10 +41,13 @@ def skeleton(study: Study, roles: Mapping[int, Role], function: Function, loop: 
                 stretch = []
             elif roles[address] in _WORK and not study.is_move(address) and (name := _name(study, address)):
                 stretch.append(name)
-    pieces = _repeats([*pieces, *_condensed(stretch)])
-    if len(pieces) > _MOST_PIECES:
-        pieces[_MOST_PIECES * 2 // 3 : -_MOST_PIECES // 4] = ["…"]
-    return _ARROW.join(pieces)
+    return _ARROW.join(_abridged(_repeats([*pieces, *_condensed(stretch)])))
+
+
+def _abridged(pieces: list[str]) -> list[str]:
+    """The start and the end of a long chain."""
+    kept = sum(length <= _LONGEST_TEXT for length in accumulate(len(each) + len(_ARROW) for each in pieces))
+    return pieces if kept + 2 >= len(pieces) else [*pieces[: max(kept, 1)], "…", pieces[-1]]
 
 
 def opcode_counts(names: Iterable[str]) -> list[str]:

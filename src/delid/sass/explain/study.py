@@ -9,7 +9,7 @@ from delid.sass.analysis.values import Form, Value
 from delid.sass.code import KernelCode
 from delid.sass.explain.dependencies import Dependencies
 from delid.sass.explain.naming import step_printer
-from delid.sass.explain.pseudo_code import is_routine, pseudo_code
+from delid.sass.explain.pseudo_code import pseudo_code, routines_of
 from delid.sass.explain.subjects import LIBRARY_FORMS, plain, subjects_of
 from delid.sass.instruction import Instruction, Register
 from delid.sass.ir.primitives import Op
@@ -23,11 +23,11 @@ class Study:
         self.source, self.source_names = self.types.addresses.source, source_names(self.types)
         self.dependencies = Dependencies(self.analysis)
         self.subjects = subjects_of(self.analysis, self.dependencies)
-        self.pseudo_code = pseudo_code(self.types, self.source_names)
+        self.routines = routines_of(self.analysis)
+        self.pseudo_code = pseudo_code(self.types, self.source_names, self.routines)
         self.printer = step_printer(
             self.types, self.dependencies, self.subjects, self.pseudo_code.names, self.source_names
         )
-        self.routines = {each.entry for each in self.flow.functions if is_routine(self.analysis, each)}
 
     def instruction(self, address: int) -> Instruction:
         return self.steps[address].instruction
@@ -42,6 +42,8 @@ class Study:
     def is_move(self, address: int) -> bool:
         """It only copies a register, a constant or a parameter."""
         step = self.steps[address]
+        if any(each.is_merged for each in self.subjects[address]):
+            return False
         copied = {*step.reads.values(), *step.operands}
         return (
             bool(step.writes)

@@ -1,9 +1,10 @@
 """What each instruction is about: the values that it writes, with the halves of 64-bit ones put together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from delid.sass.analysis.linear import low_form
+from delid.sass.analysis.rules.wide import upper_halves
 from delid.sass.analysis.ssa import Analysis
 from delid.sass.analysis.steps import Step
 from delid.sass.analysis.values import Form, Value, bare
@@ -18,6 +19,8 @@ class Subject(NamedTuple):
     registers: tuple[Register, ...]
     value: Value
     part: Literal["whole", "low", "high"] = "whole"
+    is_merged: bool = False
+    """It is what a guarded instruction leaves in either case: a choice between its result and the old value."""
 
 
 def plain(value: Value) -> Value:
@@ -34,14 +37,15 @@ def subjects_of(analysis: Analysis, dependencies: Dependencies) -> dict[int, tup
 
 class _Finder:
     def __init__(self, analysis: Analysis, dependencies: Dependencies) -> None:
-        self._analysis, self._g = analysis, analysis.graph
+        self._analysis, self._g, self._dependencies = analysis, analysis.graph, dependencies
         written = [value for step in analysis.steps.values() for value in step.writes.values()]
         wholes = [each.args[0] for each in written if each.op is Op.HIGH and each.type is Ty.B32]
         wholes += [each for each in analysis.users if each.type is Ty.B64 and each.op in (Op.SELECT, Op.SHL, Op.AND)]
         self._by_low_half: dict[object, Value] = {}
         for whole in sorted(wholes, key=lambda each: each not in analysis.users):
             self._by_low_half.setdefault(self._key(whole), whole)
-        self._by_high_half = {self._g.high(each): each for each in wholes if each.op is not Op.SELECT}
+        rejoined = {high: whole for high, whole in upper_halves(self._g).items() if whole in analysis.users}
+        self._by_high_half = {self._g.high(each): each for each in wholes} | rejoined
         self._joined = self._fast_paths(dependencies)
 
     def _key(self, value: Value) -> object:
@@ -50,21 +54,35 @@ class _Finder:
 
     def _fast_paths(self, dependencies: Dependencies) -> dict[Value, Value]:
         """A quotient or a root that is only whole where two paths meet is shown where the usual path makes it."""
-        steps, found = self._analysis.steps, {}
+        steps = self._analysis.steps
+        found: dict[Value, Value] = {}
         for address, step in steps.items():
             for register, value in step.reads.items():
                 whole = value.args[0] if value.op in (Op.TRUNC, Op.HIGH) else value
                 if bare(whole).op in LIBRARY_FORMS:
-                    made = (steps[each].writes[register] for each in dependencies.producers[address][register])
+                    made = (
+                        steps[each].writes[register]
+                        for each in dependencies.producers[address][register]
+                        if not steps[each].merged
+                    )
                     found |= {each: value for each in made if each.op not in (Form.RESULT, Op.CONST)}
         return found
 
     def subjects(self, step: Step) -> Iterator[Subject]:
-        writes = {register: self._joined.get(value, value) for register, value in step.writes.items()}
-        for effect in step.effects:
-            if effect.type is Ty.WORDS and writes and effect is step.effects[-1]:
-                yield Subject(tuple(writes), effect)
-                return
+        merged = {
+            register: value
+            for register, value in step.merged.items()
+            if self._dependencies.keeps_old_value(step, register)
+        }
+        is_also_read = any(step.writes[register] in self._dependencies.read for register in merged)
+        if step.effects and step.effects[-1].type is Ty.WORDS and step.writes:
+            yield Subject(tuple(step.writes), step.effects[-1])
+        elif is_also_read or any(each.op is not Op.LOAD for each in step.effects) or len(merged) < len(step.writes):
+            yield from self._of(step, step.writes)
+        yield from (each._replace(is_merged=True) for each in self._of(step, merged))
+
+    def _of(self, step: Step, written: Mapping[Register, Value]) -> Iterator[Subject]:
+        writes = {register: self._joined.get(value, value) for register, value in written.items()}
         while writes:
             register = next(iter(writes))
             value, upper = writes.pop(register), writes.get(register.after(1))

@@ -6,7 +6,7 @@ from delid.sass.analysis.values import Form, Value
 from delid.sass.ir.primitives import Op, Ty
 
 _BITWISE = (Op.AND, Op.OR, Op.XOR)
-_SIGN_BIT = 1 << 31
+_SIGN_CHANGES: dict[tuple[Op | Form, int | None], Op] = {(Op.XOR, 0x80000000): Op.FNEG, (Op.AND, 0x7FFFFFFF): Op.FABS}
 
 
 def is_whole(value: Value) -> bool:
@@ -24,7 +24,13 @@ def rejoined(g: Graph, v: Value) -> Value | None:
     whole = _from_one_value(g, low, high) or _from_shifts(g, low, high) or _from_like_operations(g, low, high)
     if whole is not None:
         note_low_half(g, low, whole)
+        upper_halves(g).setdefault(high, whole)
     return whole
+
+
+def upper_halves(g: Graph) -> dict[Value, Value]:
+    """Each word that has turned out to be the upper half of a value, and that value."""
+    return g.memo.setdefault(upper_halves, {})
 
 
 def _from_one_value(g: Graph, low: Value, high: Value) -> Value | None:
@@ -40,7 +46,7 @@ def _from_one_value(g: Graph, low: Value, high: Value) -> Value | None:
 
 
 def _with_other_sign(g: Graph, bits: Value, high: Value) -> Value | None:
-    change = {(Op.XOR, _SIGN_BIT): Op.FNEG, (Op.AND, _SIGN_BIT - 1): Op.FABS}.get((high.op, high.args[1].constant))
+    change = _SIGN_CHANGES.get((high.op, high.args[1].constant))
     if change is None or high.args[0] is not g.high(bits):
         return None
     return g.make(Op.BITCAST, Ty.B64, g.make(change, Ty.F64, *bits.args))
@@ -161,13 +167,11 @@ def with_cross_product(g: Graph, v: Value) -> Value | None:
                 whole, rest = _absorbed(g, term.args[0], [each for each in terms if each is not term])
                 if whole is not term.args[0] and terms.count(term) == 1:
                     return total(g, Ty.B32, [g.high(whole), *rest])
-    elif v.type is Ty.B64:
-        for term in terms:
-            if term.op is Op.PACK and terms.count(term) == 1:
-                others = total(g, Ty.B64, [each for each in terms if each is not term]) if len(terms) == 2 else None
-                whole, rest = _absorbed(g, others, summands(term.args[1])) if others else (None, [])
-                if whole is not None and whole is not others:
-                    return g.binary(Op.ADD, whole, g.pack(term.args[0], total(g, Ty.B32, rest)))
+    elif v.type is Ty.B64 and len(terms) == 2:
+        for packed, other in (terms, terms[::-1]):
+            whole, rest = _absorbed(g, other, summands(packed.args[1])) if packed.op is Op.PACK else (other, [])
+            if whole is not other:
+                return g.binary(Op.ADD, whole, g.pack(packed.args[0], total(g, Ty.B32, rest)))
     return None
 
 

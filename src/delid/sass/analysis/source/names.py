@@ -8,7 +8,9 @@ import ast
 import random
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
+from delid.sass.analysis.blocks import Loop
 from delid.sass.analysis.c_types import declared_type
 from delid.sass.analysis.inference import Types
 from delid.sass.analysis.source.arithmetic import constant_values, parsed, value_of
@@ -131,12 +133,20 @@ class _Matcher:
             if len(set(samples)) > 1 and (value := self._by_samples.get(self._words(samples))):
                 self.names.setdefault(value, name)
 
+    @cached_property
+    def _loops_at(self) -> dict[SourceLine | None, list[Loop]]:
+        """The loops that hold an instruction of each line."""
+        found: dict[SourceLine | None, list[Loop]] = {}
+        for function, loop in ((each, loop) for each in self._analysis.flow.functions for loop in each.loops):
+            for line in {each.source for at in loop.blocks for each in function.blocks[at].instructions}:
+                found.setdefault(line, []).append(loop)
+        return found
+
     def _match_counter(self, name: str, start: Samples, change: Assignment) -> None:
         """A phi that starts where the variable does, in a loop that holds its step."""
         step = self._worked_out(change.expression) if change.operator in ("+", "-") else None
-        for function, loop in ((each, loop) for each in self._analysis.flow.functions for loop in each.loops):
-            if not any(change.covers(each.source) for at in loop.blocks for each in function.blocks[at].instructions):
-                continue
+        around = (self._loops_at.get(SourceLine(change.file, line), ()) for line in change.lines)
+        for loop in dict.fromkeys(loop for loops in around for loop in loops):
             for phi in self._analysis.phis.get(loop.header, ()):
                 firsts = [
                     self._words(self._sampled(each)) for at, each in phi.incoming.items() if at not in loop.blocks

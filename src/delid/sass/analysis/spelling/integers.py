@@ -188,7 +188,7 @@ def bit_function(p: Printer, v: Value) -> Expression:
 def select(p: Printer, v: Value) -> Expression:
     own = p.types.of(v)
     condition, *arms = v.args
-    if condition.op is Op.COMPARE and condition.attr.unordered and p.name_of(condition) is None and not p.exact:
+    if condition.op is Op.COMPARE and condition.attr.unordered and p.name_of(condition) is None:
         condition, arms = p.graph.invert(condition), arms[::-1]
     if_true, if_false = (p.operand(each, own) for each in arms)
     type = _usual_type(if_true.type, if_false.type) if own.is_integer else own

@@ -1,7 +1,6 @@
 """The forms that a conditional takes: a minimum or maximum, a clamp, a select, predication or a branch."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
 from typing import NamedTuple
 
 from delid.sass.analysis.blocks import EXIT
@@ -52,7 +51,7 @@ def _bounds(study: Study, value: Value) -> list[_Bound]:
     """Each way to read a value as a bound."""
     value = plain(value)
     if isinstance(value.op, Op) and value.op in _EXTREMES:
-        return [_Bound(_EXTREMES[value.op], *order, None) for order in (value.args, value.args[::-1])]
+        return [_Bound(_EXTREMES[value.op], operand, limit, None) for operand, limit in (value.args, value.args[::-1])]
     if value.op is not Op.SELECT or value.args[0].op is not Op.COMPARE or value.args[0].attr.relation not in MIRRORED:
         return []
     test, chosen, other = value.args
@@ -149,16 +148,13 @@ def _selects(study: Study, value: Value) -> bool:
 
 
 def _predication(study: Study) -> Iterator[Idiom]:
-    guarded = [
-        (step.guard, address)
-        for address, step in study.steps.items()
-        if step.guard.op is not Op.CONST and (step.writes or step.effects) and address not in study.part_of
-    ]
-    for guard, run in groupby(guarded, key=lambda each: each[0]):
-        detail = "A guard switches instructions off in some lanes. There is no branch: they are always issued."
-        yield Idiom(
-            "predication", "Predication", tuple(address for _, address in run), study.printer.text(guard), detail
-        )
+    guarded: dict[Value, list[int]] = {}
+    for address, step in study.steps.items():
+        if step.guard.op is not Op.CONST and (step.writes or step.effects) and address not in study.part_of:
+            guarded.setdefault(step.guard, []).append(address)
+    detail = "A guard switches instructions off in some lanes. There is no branch: they are always issued."
+    for guard, addresses in guarded.items():
+        yield Idiom("predication", "Predication", tuple(addresses), study.printer.text(guard), detail)
 
 
 def _branches(study: Study, roles: Mapping[int, Role]) -> Iterator[Idiom]:

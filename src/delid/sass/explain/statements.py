@@ -1,0 +1,43 @@
+"""What a kernel computes: its results, and its pseudo-code with the instructions behind each line."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from delid.sass.analysis.values import Value
+from delid.sass.explain.meanings import Meaning
+from delid.sass.explain.result import Group, Statement
+from delid.sass.explain.study import Study
+from delid.sass.ir.primitives import Op, Ty
+
+_ACCESSES = (Op.LOAD, Op.STORE, Op.ATOMIC)
+
+
+def results_of(study: Study, meanings: Mapping[int, Meaning]) -> Iterator[str]:
+    """Stores to global memory, and what a fragment leaves in registers."""
+    for effect in study.analysis.effects():
+        if effect.op in (Op.STORE, Op.ATOMIC) and effect.args[0].type is Ty.B64 and effect.site is not None:
+            yield meanings[effect.site].text
+    yield from (text for _, text in _left_in_registers(study, meanings))
+
+
+def statements_of(study: Study, groups: Sequence[Group], meanings: Mapping[int, Meaning]) -> Iterator[Statement]:
+    """A line has the instructions that compute its parts, and those that only serve these."""
+    group_of = {address: group for group in groups for address in group.addresses}
+    branches: dict[Value, list[int]] = {}
+    for at, condition in study.analysis.conditions.items():
+        for value in (condition, study.analysis.graph.invert(condition)):
+            branches.setdefault(value, []).append(study.flow.block_of[at].instructions[-1].address)
+    for text, values in study.pseudo_code.lines:
+        own = set(study.addresses_of(*(each for each in values if each.args)))
+        pointers = (each.args[0] for each in values if each.op in _ACCESSES and each.args[0].type is Ty.B64)
+        own.update(address for each in pointers for address in study.makers.get(each, ()))
+        own.update(address for each in values for address in branches.get(each, ()))
+        yield Statement(text, tuple(sorted({address for each in own for address in group_of[each].addresses})))
+    for address, text in _left_in_registers(study, meanings):
+        yield Statement(f"// left for the code that follows: {text}", group_of[address].addresses)
+
+
+def _left_in_registers(study: Study, meanings: Mapping[int, Meaning]) -> Iterator[tuple[int, str]]:
+    for address in dict.fromkeys(address for address, _ in study.analysis.leftovers.values()):
+        meaning = meanings[address]
+        if meaning.held and not meaning.is_prose and not study.is_move(address):
+            yield address, f"{meaning.held[0][0]} = {study.text(study.subjects[address][-1].value)}"
