@@ -1,6 +1,7 @@
 """`delid lift` on a kernel."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,9 +71,9 @@ def command(
     verdicts = []
     with progress_bar() as progress:
         lifted = lift_kernels(codes, progress)
-        for done, code in enumerate(codes if verify else ()):
-            progress("Verifying", done, len(codes))
-            verdicts.append(_verified(code, lifted.source, launch))
+        for verdict in _verdicts(codes, lifted.source, launch) if verify else ():
+            verdicts.append(verdict)
+            progress("Verifying", len(verdicts), len(codes))
     shown = lifted, verdicts
     if output and output.suffix.lower() in _SOURCE_SUFFIXES:
         write_atomically(output, lifted.source)
@@ -93,12 +94,10 @@ def command(
     return 1 if lifted.gaps or "different" in results else 2 if "no evidence" in results else 0
 
 
-def _verified(code: "KernelCode", source: str, options: LaunchOptions) -> "Verdict":
+def _verdicts(codes: list["KernelCode"], source: str, options: LaunchOptions) -> Iterator["Verdict"]:
     from delid.sass.lifting.trials import Trial
     from delid.sass.lifting.verification import verify
 
-    if not options.is_given:
-        return verify(code, source, timeout=options.timeout)
-    launch = options.for_kernel(code)
-    trial = Trial("as given", launch.grid, launch.block, launch.shared, launch.arguments)
-    return verify(code, source, trial, options.timeout)
+    launch = options.for_kernel(codes[0]) if options.is_given else None
+    trial = Trial("as given", launch.grid, launch.block, launch.shared, launch.arguments) if launch else None
+    return verify(codes, source, trial, options.timeout)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from delid.sass.analysis import c_types as c
+from delid.sass.analysis.addresses import first_shared_byte
 from delid.sass.analysis.bits import possible_ones
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import Binding, Expression, atom, call, cast, infix
@@ -12,7 +13,7 @@ from delid.sass.ir.primitives import Op
 from delid.sass.lifting.parameters import field_name
 from delid.sass.lifting.printer import CudaPrinter, exact
 from delid.sass.lifting.routines import LOCAL
-from delid.sass.lifting.storage import SHARED_START, first_shared_byte
+from delid.sass.lifting.storage import SHARED_START
 
 _CHARACTERS, _ANY, _SIZE = CType("const char*", 8, "pointer", c.BYTE), c.pointer(c.VOID), c.integer(8, signed=False)
 _SYSTEM_CALLS = {
@@ -75,6 +76,8 @@ def stack_address(p: CudaPrinter, v: Value) -> Expression | None:
 @exact(Op.SYMBOL)
 def symbol(p: CudaPrinter, v: Value) -> Expression:
     own = p.types.of(v)
+    if v.attr in _SYSTEM_CALLS:
+        return _leftover(p, v)
     found = p.storage.symbol(p.code, v.attr, own.pointee or c.BYTE)
     return p.converted(found, own) if found else p.gap(v, f"{v.attr} is not in the file")
 
@@ -135,7 +138,8 @@ def _system_call(p: CudaPrinter, v: Value) -> Expression:
     for type in parameters:
         position += position % (type.size // 4)
         value = p.graph.pack(*v.args[position : position + 2]) if type.size == 8 else v.args[position]
-        arguments.append(p.operand(value, type))
+        text = p.storage.symbol(p.code, value.attr, c.BYTE) if value.op is Op.SYMBOL else None
+        arguments.append(text if text and text.type == type else p.operand(value, type))
         position += type.size // 4
     if v.attr.name == "vprintf":
         p.prelude.define("vprintf", 'extern "C" __device__ int vprintf(const char* format, void* arguments);')
@@ -153,8 +157,8 @@ def result(p: CudaPrinter, v: Value) -> Expression:
     if source.op is Form.CALL and source.attr.name in _SYSTEM_CALLS:
         shift = 32 * source.attr.outputs.index(v.attr)
         return atom(f"unsigned((size_t){whole.text} >> {shift})" if whole.type != c.VOID else "0", c.UNSIGNED)
-    outputs = source.attr.outputs if source.op is Form.CALL else sorted(p.analysis.steps[source.site or 0].writes)
-    return atom(f"{whole.text}.at[{outputs.index(v.attr)}]", c.UNSIGNED)
+    written = sorted(p.analysis.steps[source.site or 0].writes)
+    return atom(f"{whole.text}.at[{written.index(v.attr)}]", c.UNSIGNED)
 
 
 @exact(Op.ITEM)
@@ -180,7 +184,12 @@ def unmodelled(p: CudaPrinter, v: Value) -> Expression:
 
 @exact(Op.CODE_ADDRESS)
 def code_address(p: CudaPrinter, v: Value) -> Expression:
-    return p.gap(v, "the address of code has no meaning once it is compiled again")
+    return _leftover(p, v)
+
+
+def _leftover(p: CudaPrinter, v: Value) -> Expression:
+    """An address of code. Calls are written by name, so what remains of one is only stale bits in a register."""
+    return cast(p.types.of(v), atom("0", c.INT))
 
 
 @exact(Op.CARRY)

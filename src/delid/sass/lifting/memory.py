@@ -13,6 +13,7 @@ from delid.sass.lifting.printer import CudaPrinter, exact
 _ATOMICS = {"cas": "CAS", "exch": "Exch", "fadd": "Add"} | {
     sign + name: name.title() for sign in "su" for name in ("min", "max")
 }
+_UNSIGNED_ONLY = ("umin", "umax", "inc", "dec")
 _PAIRS = {"f16x2": c.vector(c.HALF, 4), "bf16x2": c.vector(c.BFLOAT, 4)}
 _ANY = CType("const void*", 8, "pointer", c.VOID)
 
@@ -82,8 +83,9 @@ def atomic(p: CudaPrinter, v: Value) -> Expression:
     if v.type.is_float or variant in _PAIRS:
         type = _PAIRS.get(variant) or c.FLOATS[v.type]
     else:
-        either = access.size == 4 and stem not in ("umin", "umax", "inc", "dec") and memory.accessed_type(p, v) == c.INT
-        type = c.integer(access.size, signed=stem in ("smin", "smax") or either)
+        base = p.types.place(v.args[0], access).base
+        is_int = access.size == 4 and base is not None and p.types.element(base) == c.INT
+        type = c.integer(access.size, signed=stem in ("smin", "smax") or (is_int and stem not in _UNSIGNED_ONLY))
     values = (p.operand(each, type) for each in v.args[1:])
     return call(
         f"atomic{_ATOMICS.get(stem, stem.title())}", type, memory.address_of(p, v.args[0], access, type), *values

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase, digits
 
-from delid.sass.analysis.inference import Op, TypedParameter, Types
+from delid.sass.analysis.inference import TypedParameter, Types
 from delid.sass.analysis.values import Form, Value
 from delid.sass.code import KernelCode
-from delid.sass.ir.primitives import Ty
+from delid.sass.ir.primitives import Op, Ty
 
 _MANGLED = {
     "bool": "b",
@@ -101,13 +101,16 @@ def _may_write(user: Value, family: set[Value]) -> bool:
     return user.op in (Op.STORE, Op.ATOMIC, Op.SHUFFLE) and not family.isdisjoint(user.args)
 
 
+def lifted_symbol(code: KernelCode) -> str:
+    """The kernel's own, unless a listing gave it a name that C cannot spell."""
+    return re.sub(r"[^A-Za-z0-9_$]|^(?=\d)", "_", code.symbol)
+
+
 def kernel_head(code: KernelCode, types: Sequence[str], names: Sequence[str]) -> str:
     bounds = f"__launch_bounds__({threads}) " if (threads := _most_threads(code)) else ""
     if _mangled(code.name, types) == code.symbol:
         return with_parameters(f"__global__ void {bounds}{code.name}", types, names)
-    return with_parameters(
-        f'extern "C" __global__ void {bounds}{re.sub(r"[^A-Za-z0-9_$]", "_", code.symbol)}', types, names
-    )
+    return with_parameters(f'extern "C" __global__ void {bounds}{lifted_symbol(code)}', types, names)
 
 
 def with_parameters(head: str, types: Sequence[str], names: Sequence[str]) -> str:

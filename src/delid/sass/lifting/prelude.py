@@ -105,7 +105,8 @@ class Prelude:
 
     def before(self, text: str) -> list[str]:
         """The paragraphs that the text needs before it."""
-        named, needed = set(_WORD.findall(text)), []
+        named = set(_WORD.findall(text))
+        needed: list[str] = []
         for name, overloads in reversed(self._definitions.items()):
             if name in named:
                 needed[:0] = overloads

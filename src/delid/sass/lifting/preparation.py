@@ -1,63 +1,92 @@
 """Takes out of the machine code what only the machine needs, and what the compiler will put back."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from delid.sass.analysis.flow import control_flow
-from delid.sass.analysis.liveness import Registers
+from delid.sass.analysis.saved_registers import saved_registers
 from delid.sass.analysis.ssa import Analysis, analyse
 from delid.sass.code import KernelCode
-from delid.sass.instruction import (
-    INSTRUCTION_BYTES,
-    Address,
-    Immediate,
-    Instruction,
-    Label,
-    Operand,
-    Register,
-    RegisterOperand,
-)
+from delid.sass.instruction import INSTRUCTION_BYTES, Immediate, Instruction, Label, Operand, Register, RegisterOperand
 
-STACK_POINTER = Register("R", 1)
-_PLACEHOLDERS = ("NOP", "NANOSLEEP", "FENCE")
+_PLACEHOLDERS = ("NANOSLEEP", "FENCE")
 """They compute nothing, but must keep their place among the accesses. So they are analysed as a WARPSYNC."""
+_STORES = ("STS", "STG", "ST", "STSM", "ATOMS")
+_EVERYONE = Immediate("0xffffffff")
+_TIMES_ZERO = (RegisterOperand(Register("R", None)),) * 2
+_FARTHEST_WAIT = 24
+
+Instructions = Mapping[int, Instruction]
 
 
 @dataclass(frozen=True)
 class Prepared:
     analysis: Analysis
-    originals: Mapping[int, Instruction]
+    originals: Instructions
     divergent_paths: frozenset[int]
     """Where the compiler's copies of warp operations for a split warp begin."""
 
 
 def prepared(code: KernelCode) -> Prepared:
-    """A branch on divergence only picks a slower way to wait for a mask, which `__shfl_sync` and the like do anyway."""
     originals = {each.address: each for each in code.instructions}
-    last = max((each.address for each in code.instructions if each.opcode != "NOP"), default=0)
-    preserved, saving = _saved_registers(code)
-    changed = {address: _as(originals[address], "NOP") for address in saving}
-    paths = set()
-    for address, instruction in originals.items():
-        if instruction.opcode in _PLACEHOLDERS and address < last:
-            changed[address] = _as_wait(instruction, instruction.operands)
-        elif instruction.opcode == "BRA" and {"DIV", "CONV"} & set(instruction.modifiers):
-            *mask, target = instruction.operands
-            changed[address] = _as_wait(instruction, mask)
-            if "DIV" in instruction.modifiers:
-                paths.add(target.address if isinstance(target, Label) else _address_in(target))
-            elif (following := originals.get(address + INSTRUCTION_BYTES)) is not None:
-                changed[following.address] = _as(following, "BRA", target)
-                paths.add(following.address + INSTRUCTION_BYTES)
-    instructions = tuple((originals | changed).values())
-    return Prepared(
-        analyse(replace(code, instructions=instructions), preserved), originals, frozenset(filter(None, paths))
-    )
+    saved = saved_registers(code)
+    changed = {address: _as(originals[address], "NOP") for address in saved.instructions}
+    for instruction in (*(each for each in code.instructions if each.opcode in _PLACEHOLDERS), *_warp_barriers(code)):
+        changed[instruction.address] = _as_wait(instruction, instruction.operands)
+    paths = {
+        _without_slow_path(each, originals, changed)
+        for each in code.instructions
+        if each.opcode == "BRA" and {"DIV", "CONV"} & set(each.modifiers)
+    }
+    analysis = analyse(replace(code, instructions=tuple((originals | changed).values())), saved.preserved)
+    return Prepared(analysis, originals, frozenset(paths))
 
 
-def _address_in(operand: Operand) -> int | None:
-    return int(operand.text, 0) if isinstance(operand, Immediate) else None
+def _warp_barriers(code: KernelCode) -> Iterator[Instruction]:
+    """Where the warp is together anyway, `__syncwarp()` leaves a NOP. Others pad the code, or align Blackwell's joins."""
+    library = min((at for name, at in code.functions.items() if "__cuda_" in name), default=1 << 32)
+    has_stored = any(each.opcode == "STS" for each in code.instructions)
+    for instruction, following in pairwise(code.instructions):
+        has_stored |= instruction.opcode in _STORES
+        is_padding = following.opcode == "NOP" or (following.opcode == "BSYNC" and code.sm >= 100)
+        if instruction.opcode == "NOP" and has_stored and not is_padding and instruction.address < library:
+            yield instruction
+
+
+def _without_slow_path(branch: Instruction, originals: Instructions, changed: dict[int, Instruction]) -> int:
+    """A branch on divergence only picks a slower way to wait for a mask, which `__shfl_sync` and the like do anyway.
+
+    So it becomes a wait for that mask. Gives the start of the path that is dropped.
+    """
+    *mask, target = branch.operands
+    following = branch.address + INSTRUCTION_BYTES
+    start = _address_in(target) if "DIV" in branch.modifiers else following
+    changed[branch.address] = _as_wait(branch, mask or _awaited(originals, start))
+    if start != following or following not in originals:
+        return start
+    changed[following] = _as(originals[following], "BRA", target)
+    return following + INSTRUCTION_BYTES
+
+
+def _awaited(originals: Instructions, address: int) -> list[Operand]:
+    """Turing's branch names no mask. It is the one that the slow path waits for, before any copies of it."""
+    copies: dict[Operand, Operand] = {}
+    for _ in range(_FARTHEST_WAIT):
+        if (instruction := originals.get(address)) is None or not instruction.operands:
+            break
+        first, last = instruction.operands[0], instruction.operands[-1]
+        if instruction.opcode == "WARPSYNC":
+            return [copies.get(first, first)]
+        is_copy = instruction.opcode == "MOV" or instruction.operands[1:3] == _TIMES_ZERO
+        copies[first] = copies.get(last, last) if is_copy else _EVERYONE
+        address = _address_in(last) if instruction.opcode == "CALL" else address + INSTRUCTION_BYTES
+    return []
+
+
+def _address_in(target: Operand) -> int:
+    if isinstance(target, Immediate):
+        return int(target.text, 0)
+    return target.address if isinstance(target, Label) and target.address is not None else -1
 
 
 def _as(instruction: Instruction, opcode: str, *operands: Operand) -> Instruction:
@@ -68,72 +97,5 @@ def _as(instruction: Instruction, opcode: str, *operands: Operand) -> Instructio
 
 def _as_wait(instruction: Instruction, operands: Sequence[Operand]) -> Instruction:
     values = [each for each in operands if not (isinstance(each, RegisterOperand) and each.register.is_predicate)]
-    wait = _as(instruction, "WARPSYNC", *(values or [Immediate("0xffffffff")])[:1])
+    wait = _as(instruction, "WARPSYNC", *(values or [_EVERYONE])[:1])
     return replace(wait, guard=instruction.guard, text=f"{instruction.guard} {wait.text}")
-
-
-def _saved_registers(code: KernelCode) -> tuple[dict[int, Registers], set[int]]:
-    """What each function saves on its stack and restores, and the instructions that do so."""
-    preserved: dict[int, Registers] = {}
-    saving: set[int] = set()
-    has_frames = {"STL", "RET"} <= {each.opcode for each in code.instructions}
-    for function in control_flow(code).functions if has_frames else ():
-        if function.kind != "device":
-            continue
-        blocks = list(function.blocks.values())
-        body = [each for block in blocks for each in block.instructions]
-        barriers = [each for each in body if each.opcode == "BMOV"]
-        slots = dict(_saves(blocks[0].instructions, body))
-        kept = {register for register, _ in slots} | {Register("B", number) for number in range(16)}
-        preserved[function.entry] = frozenset(kept | {STACK_POINTER})
-        saving.update(each.address for each in (*barriers, *(each for moves in slots.values() for each in moves)))
-        saving |= _idle_frame([each for each in body if each.address not in saving])
-    return preserved, saving
-
-
-def _idle_frame(body: Sequence[Instruction]) -> set[int]:
-    """The instructions that move the stack pointer, if nothing else names it."""
-    naming = [each for each in body if re.search(rf"\b{STACK_POINTER}\b", each.text)]
-    is_idle = all(each.operands[0] == RegisterOperand(STACK_POINTER) for each in naming)
-    return {each.address for each in naming} if is_idle else set()
-
-
-def _saves(
-    first: Sequence[Instruction], body: Sequence[Instruction]
-) -> Iterator[tuple[tuple[Register, int], list[Instruction]]]:
-    """A register that is stored before anything writes it, to a slot that is only ever read back into it."""
-    moves: dict[int, list[Instruction]] = {}
-    for instruction in body:
-        if (slot := _slot(instruction)) is not None:
-            moves.setdefault(slot, []).append(instruction)
-    named: set[Register] = set()
-    for instruction in first:
-        slot = _slot(instruction) if instruction.opcode == "STL" else None
-        registers = [each.register for each in instruction.operands if isinstance(each, RegisterOperand)]
-        if slot is not None and _is_callee_saved(registers[0]) and registers[0] not in named and len(moves[slot]) > 1:
-            if all(each.opcode == "LDL" and each.operands[0] == instruction.operands[1] for each in moves[slot][1:]):
-                yield (registers[0], slot), moves[slot]
-        elif instruction.opcode != "STL":
-            named.update(register.after(offset) for register in registers[:1] for offset in range(_width(instruction)))
-        if instruction.opcode == "CALL":
-            return
-
-
-def _width(instruction: Instruction) -> int:
-    """How many registers it writes."""
-    return 4 if "128" in instruction.modifiers else 2 if {"64", "WIDE"} & set(instruction.modifiers) else 1
-
-
-def _is_callee_saved(register: Register) -> bool:
-    """R4 to R15 carry arguments and results."""
-    return register.number is not None and not 3 <= register.number < 16
-
-
-def _slot(instruction: Instruction) -> int | None:
-    if instruction.opcode in ("STL", "LDL") and not {"64", "128", "U8", "S8", "U16", "S16"} & set(
-        instruction.modifiers
-    ):
-        for operand in instruction.operands:
-            if isinstance(operand, Address) and operand.terms == (RegisterOperand(STACK_POINTER),):
-                return operand.offset
-    return None

@@ -146,7 +146,7 @@ class CudaPrinter(ProgramPrinter):
     def gap(self, value: Value, reason: str, type: CType | None = None) -> Expression:
         """Marks a value that cannot be written. Its operands are kept, so that nothing before it is dropped."""
         address = self.analysis.origin.get(value)
-        text = self.originals[address].text if address in self.originals else value.op.name.lower()
+        text = self.originals[address].text if address is not None else value.op.name.lower()
         mark = self.prelude.mark(Gap(self.code.symbol, address, text, reason))
         type = type or self.types.of(value)
         operands = [self.operand(each) for each in value.args if each.type.bits]

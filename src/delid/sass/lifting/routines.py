@@ -47,7 +47,8 @@ class Routines:
 
     def reachable(self, entry: int) -> set[int]:
         """The functions that one may call, directly or not."""
-        flow, found, pending = self._analysis.flow, set(), [entry]
+        flow, pending = self._analysis.flow, [entry]
+        found: set[int] = set()
         while pending:
             caller = pending.pop()
             calls = (callees for at, callees in flow.calls.items() if flow.function_of[at].entry == caller)

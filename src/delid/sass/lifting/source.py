@@ -6,23 +6,24 @@ from dataclasses import dataclass
 
 from delid.core.progress import Progress
 from delid.sass.analysis import c_types as c
-from delid.sass.analysis.addresses import Array
+from delid.sass.analysis.addresses import Array, first_shared_byte
 from delid.sass.analysis.blocks import Function
 from delid.sass.analysis.expression import atom
-from delid.sass.analysis.inference import TypedParameter
+from delid.sass.analysis.inference import TypedParameter, Types
 from delid.sass.analysis.program import write_function
 from delid.sass.analysis.program.text import INDENT
+from delid.sass.analysis.saved_registers import STACK_POINTER
 from delid.sass.analysis.source.names import source_names
-from delid.sass.analysis.values import Form, signed
+from delid.sass.analysis.values import Form, Value, bare, signed
 from delid.sass.code import KernelCode
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.lifting import conversions, floats, lanes, leaves, matrices, memory  # noqa: F401 (registers them)
 from delid.sass.lifting.parameters import is_structure, kernel_head, structure, with_parameters
 from delid.sass.lifting.prelude import Gap, Prelude, comment
-from delid.sass.lifting.preparation import STACK_POINTER, prepared
+from delid.sass.lifting.preparation import prepared
 from delid.sass.lifting.printer import CudaPrinter
 from delid.sass.lifting.routines import LOCAL
-from delid.sass.lifting.storage import SHARED_START, Storage, first_shared_byte, length, shared_memory
+from delid.sass.lifting.storage import SHARED_START, Storage, length, shared_memory
 
 _RECURSION_STACK_BYTES = 1024
 """CUDA's default, for a stack whose depth the compiler cannot tell."""
@@ -36,7 +37,8 @@ class Lifted:
 
 def lift_kernels(codes: Sequence[KernelCode], progress: Progress | None = None) -> Lifted:
     """One file for kernels of one module."""
-    prelude, gaps, texts = Prelude(), [], []
+    prelude, texts = Prelude(), []
+    gaps: list[Gap] = []
     storage = Storage(prelude)
     storage.names.update(name for code in codes for name in (code.name, code.symbol))
     for done, code in enumerate(codes):
@@ -55,12 +57,25 @@ def _mentions(text: str, name: str) -> bool:
     return re.search(rf"(?<![\w.]){re.escape(name)}\b", text) is not None
 
 
+def _variable_names(types: Types) -> dict[Value, str]:
+    """The source's, but an element that is used once stays in its expression."""
+    users = types.analysis.users
+
+    def is_loaded_for_one_use(value: Value) -> bool:
+        uses = users.get(value, [])
+        while len(uses) == 1 and uses[0].op is Op.BITCAST:
+            uses = users[uses[0]]
+        return bare(value).op is Op.LOAD and len(uses) == 1
+
+    return {value: name for value, name in source_names(types).items() if not is_loaded_for_one_use(value)}
+
+
 class _Kernel:
     def __init__(self, code: KernelCode, prelude: Prelude, storage: Storage) -> None:
         self._code, self._prelude, self._storage = code, prelude, storage
         self._prepared = prepared(code)
         self._printer = CudaPrinter(self._prepared, prelude, storage)
-        self._printer.wishes = source_names(self._printer.types)
+        self._printer.wishes = _variable_names(self._printer.types)
         self._types, self._flow = self._printer.types, self._prepared.analysis.flow
         self._bodies = self._written_functions()
         self._text = "\n".join(self._bodies.values())

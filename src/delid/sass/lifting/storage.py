@@ -7,7 +7,7 @@ from itertools import chain, count
 from typing import cast
 
 from delid.sass.analysis import c_types as c
-from delid.sass.analysis.addresses import Array, identifier
+from delid.sass.analysis.addresses import Array, first_shared_byte, identifier
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import Expression, atom, float_literal, float_of, integer_literal
 from delid.sass.analysis.values import signed
@@ -19,11 +19,6 @@ SHARED_START = "shared_start"
 _USER_BANK = 3
 _ALIGNED = "__align__(16)"
 _ITEMS_A_LINE = 8
-_RESERVED_SHARED_BYTES = 0x400
-
-
-def first_shared_byte(code: KernelCode) -> int:
-    return _RESERVED_SHARED_BYTES if code.sm >= 90 else 0
 
 
 def length(size: int, element: CType) -> int:
@@ -56,7 +51,7 @@ class Storage:
             )
         if data is None:
             return None
-        if "$str" in symbol and data.initial.count(0) <= 1 and not data.relocations:
+        if ("$str" in symbol or symbol.startswith("__unnamed")) and data.initial.count(0) <= 1 and not data.relocations:
             return atom(string_literal(data.initial.rstrip(b"\0")), CType("const char*", 8, "pointer", c.BYTE))
         return self._define(code, (module, symbol), identifier(symbol), space, data, element)
 

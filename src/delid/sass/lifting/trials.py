@@ -106,8 +106,10 @@ def _array(element: CType, size: int, recipe: _Recipe, random: np.random.Generat
     dtype = _FLOATS[element]
     values = random.standard_normal(count).astype(dtype)
     if recipe.has_edge_cases:
-        limits = ml_dtypes.finfo(dtype)
-        edges = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, limits.smallest_subnormal, limits.max], dtype)
+        smallest, infinity = np.array([1], bits.dtype).view(dtype)[0], np.array([np.inf], dtype)
+        largest = (infinity.view(bits.dtype) - 1).view(dtype)[0]
+        # The NaN is the one that arithmetic on doubles makes, so that it does not matter which of two is passed on.
+        edges = np.array([0.0, -0.0, np.inf, -np.inf, -np.nan, smallest, largest], dtype)
         kind = random.random(count) / _SHARE_OF_EDGE_CASES
         values = np.where(kind < 0.5, random.choice(edges, count), np.where(kind < 1, bits.view(dtype), values))
     return values

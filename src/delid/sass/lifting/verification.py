@@ -1,7 +1,7 @@
 """Compiles lifted code again, and runs it beside the original in the emulator."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,8 +16,9 @@ from delid.sass.code import KernelCode
 from delid.sass.emulator.device import Device, Options, Outcome
 from delid.sass.emulator.memory import Buffer
 from delid.sass.emulator.observers import Observers
+from delid.sass.lifting.parameters import lifted_symbol
 from delid.sass.lifting.trials import Structure, Trial, generated_trials
-from delid.sass.module import load
+from delid.sass.module import load, prepare
 
 _SECONDS_FOR_A_GENERATED_RUN = 10
 
@@ -49,30 +50,30 @@ class _Run(NamedTuple):
     after: Mapping[str, bytes]
 
 
-def verify(code: KernelCode, source: str, given: Trial | None = None, timeout: float | None = None) -> Verdict:
+def verify(
+    codes: Sequence[KernelCode], source: str, given: Trial | None = None, timeout: float | None = None
+) -> Iterator[Verdict]:
     """With no launch given, several are made up. Runs agree if all memory and printed text are the same after them."""
-    flow = control_flow(code)
-    addresses = np.array([each.address for each in code.instructions])
-    total = len(addresses) - len(flow.padding)
-    try:
-        lifted = _compiled(code, source)
-    except InputError as error:
-        return Verdict(code.name, (Comparison("any", "different", str(error)),), 0, total)
-    comparisons, reached = [], set()
-    for trial in [given] if given else generated_trials(code):
-        comparison, original = _compare(code, lifted, trial, given is None, timeout)
-        comparisons.append(comparison)
-        if original and comparison.result == "same":
-            reached.update(addresses[original.counts[: len(addresses), 0] > 0].tolist())
-    return Verdict(code.name, tuple(comparisons), len(reached), total)
-
-
-def _compiled(code: KernelCode, source: str) -> KernelCode:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "lifted.cu"
         path.write_text(source, encoding="utf-8")
-        module = load(path, arch=code.arch)
-        return (module[code.symbol] if code.symbol in module else module.kernel()).code
+        try:
+            module = load(path, arch=codes[0].arch)
+            prepare(module)
+            copies = [module[lifted_symbol(code)].code for code in codes]
+        except InputError as error:
+            yield from (_verdict(code, [(Comparison("any", "different", str(error)), None)]) for code in codes)
+            return
+        for code, lifted in zip(codes, copies, strict=True):
+            trials = [given] if given else generated_trials(code)
+            yield _verdict(code, [_compare(code, lifted, trial, given is None, timeout) for trial in trials])
+
+
+def _verdict(code: KernelCode, runs: Sequence[tuple[Comparison, Outcome | None]]) -> Verdict:
+    counts = (outcome.counts[:, 0] for comparison, outcome in runs if outcome and comparison.result == "same")
+    reached = {site for column in counts for site in np.flatnonzero(column)}
+    total = len(code.instructions) - len(control_flow(code).padding)
+    return Verdict(code.name, tuple(comparison for comparison, _ in runs), len(reached), total)
 
 
 def _compare(
@@ -118,9 +119,17 @@ def _differences(original: _Run, lifted: _Run) -> Iterator[str]:
         if len(found) == len(wanted) and (wrong := np.flatnonzero(_unequal(wanted, found))).size:
             at = int(wrong[0]) // 4 * 4
             words = (int.from_bytes(each[at : at + 4], "little") for each in (wanted, found))
-            yield f"{wrong.size:,} bytes of {name} differ; at byte {at}, {next(words):#010x} became {next(words):#010x}"
+            change = f"at byte {at}, {next(words):#010x} became {next(words):#010x}"
+            yield f"{wrong.size:,} bytes of {name} differ; {change}{_remark_on_nans(wanted, found, wrong)}"
     if sorted(original.outcome.output.splitlines()) != sorted(lifted.outcome.output.splitlines()):
         yield "they print different text"
+
+
+def _remark_on_nans(wanted: bytes, found: bytes, wrong: NDArray[np.intp]) -> str:
+    doubles = (np.frombuffer(each + bytes(-len(each) % 8), np.float64)[wrong // 8] for each in (wanted, found))
+    if all(np.isnan(each).all() for each in doubles):
+        return ". Read as doubles, all are NaN in both; which of two NaNs is passed on is the compiler's choice"
+    return ""
 
 
 def _run(code: KernelCode, trial: Trial, observers: Observers, timeout: float | None) -> _Run:

@@ -1,6 +1,7 @@
 """Lets values share a variable: a phi with what flows into it, and a running result with its last value."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from delid.sass.analysis.program.pieces import Pieces
 from delid.sass.analysis.program.schedule import Reads, Schedule
@@ -21,12 +22,13 @@ def shared_variables(
     statements: Mapping[int, Sequence[Value]],
     reads: Reads,
     are_alike: Callable[[Value, Value], bool],
+    names: Mapping[Value, str],
 ) -> dict[Value, list[Value]]:
     """For each value that has a variable, all the values that it holds."""
     lifetimes = _Lifetimes(graph, schedule, statements, reads)
     groups = {value: [value] for value in schedule.variables}
     lives: dict[int, Lifetime] = {}
-    for first, second in _wishes(graph, schedule, statements):
+    for first, second in chain(_wishes(graph, schedule, statements), _namesakes(statements, names)):
         if not all(each in groups and each not in schedule.escaping for each in (first, second)):
             continue
         larger, smaller = sorted((groups[first], groups[second]), key=len, reverse=True)
@@ -53,6 +55,15 @@ def _wishes(
     for values in statements.values():
         for value in values:
             yield from ((earlier, value) for earlier in _so_far(value, schedule))
+
+
+def _namesakes(statements: Mapping[int, Sequence[Value]], names: Mapping[Value, str]) -> Iterator[tuple[Value, Value]]:
+    """Values in a row that were one variable in the source."""
+    for values in statements.values():
+        last: dict[str, Value] = {}
+        for value in filter(names.__contains__, values):
+            yield last.get(names[value], value), value
+            last[names[value]] = value
 
 
 def _so_far(value: Value, schedule: Schedule) -> Iterator[Value]:

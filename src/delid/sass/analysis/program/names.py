@@ -81,7 +81,7 @@ class Names:
             return [f"{array}_value"]
         if first.op is Form.FUNCTION and "div" in first.attr:
             return ["quotient"]
-        if first in self._indices and first.op in (Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.OR, Op.XOR):
+        if not self._indices.isdisjoint(held) and first.op in (Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.OR, Op.XOR):
             return ["offset" if first.op in (Op.MUL, Op.SHL) else "index"]
         known = [
             _BY_OPERATION[each.op] for each in sorted(held, key=lambda each: each.number) if each.op in _BY_OPERATION

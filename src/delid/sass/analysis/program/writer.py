@@ -56,7 +56,9 @@ class _Writer:
 
     def _name_variables(self) -> None:
         printer, schedule = self._printer, self._schedule
-        groups = shared_variables(self._graph, schedule, self._statements, printer.reads, self._are_alike)
+        groups = shared_variables(
+            self._graph, schedule, self._statements, printer.reads, self._are_alike, printer.wishes
+        )
         phis: dict[int, list[Value]] = {}
         for phi, at in schedule.phis.items():
             phis.setdefault(at, []).append(phi)

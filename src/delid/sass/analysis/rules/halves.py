@@ -1,10 +1,11 @@
-"""The same operation on both 16-bit floats of a register is one function of pairs."""
+"""16-bit floats: the same operation on both halves of a register, and bfloat16 widened by a shift."""
 
 from delid.sass.analysis.graph import Graph, rule
 from delid.sass.analysis.values import Form, Value, bare
 from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Comparison, FloatMode, Op, Ty
 
+_HALF = 16
 _NAMES: dict[tuple[Op | Form, object], str] = {
     (Op.FADD, FloatMode()): "__hadd2_rn",
     (Op.FMUL, FloatMode()): "__hmul2_rn",
@@ -32,6 +33,26 @@ def both_halves(g: Graph, v: Value) -> Value | None:
         return None
     pairs = (_pair(g, first, second) for first, second in zip(low.args, high.args, strict=True))
     return g.make(Form.PAIRWISE, Ty.B32, *pairs, attr=(_NAMES[low.op, low.attr], element))
+
+
+@rule(Op.SHL)
+def lower_half_moved_up(g: Graph, v: Value) -> Value | None:
+    """Whatever was in the upper half is lost."""
+    pair = v.args[0]
+    if v.type is Ty.B32 and v.args[1].constant == _HALF and pair.op is Op.PACK:
+        return g.shift(Op.SHL, g.make(Op.ZEXT, Ty.B32, pair.args[0]), _HALF)
+    return None
+
+
+@rule(Op.BITCAST)
+def widened_bfloat(g: Graph, v: Value) -> Value | None:
+    (bits,) = v.args
+    if v.type is not Ty.F32 or bits.op is not Op.SHL or bits.args[1].constant != _HALF:
+        return None
+    narrow = g.low(bits.args[0])
+    if narrow.op is Op.TRUNC and narrow.args[0].op is Op.LSHR and narrow.args[0].args[1].constant == _HALF:
+        narrow = g.high(narrow.args[0].args[0])
+    return g.make(Form.FUNCTION, Ty.F32, g.make(Op.BITCAST, Ty.BF16, narrow), attr="__bfloat162float")
 
 
 def _operation(half: Value) -> Value:

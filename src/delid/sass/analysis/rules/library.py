@@ -133,6 +133,24 @@ def library_function(g: Graph, v: Value) -> Value | None:
     return None
 
 
+def _double_extreme(op: Op) -> Pattern:
+    """Doubles have no instruction for it: a comparison picks each half, and two NaNs give a quiet one."""
+    is_first = of(Op.AND, of(Op.COMPARE, of(op, _X, _Y), _X), of(Op.COMPARE, _X, _X))
+    low, high = (of(Op.SELECT, is_first, of(half, _X), of(half, _Y)) for half in (Op.TRUNC, Op.HIGH))
+    return of(Op.PACK, low, of(Op.SELECT, of(Op.AND), of(Op.OR, of(Op.HIGH, _Y), 0x80000), high))
+
+
+_DOUBLE_EXTREMES = {"fmin": _double_extreme(Op.FMIN), "fmax": _double_extreme(Op.FMAX)}
+
+
+@rule(Op.PACK)
+def double_extreme(g: Graph, v: Value) -> Value | None:
+    for name, pattern in _DOUBLE_EXTREMES.items() if v.type is Ty.B64 and bare(v.args[1]).op is Op.SELECT else ():
+        if found := match(g, pattern, v):
+            return g.make(Op.BITCAST, v.type, _function(g, name, found[_X], found[_Y]))
+    return None
+
+
 @rule(Op.FMA)
 def sum_with_exponential(g: Graph, v: Value) -> Value | None:
     is_candidate = Op.MUFU in (v.args[0].op, v.args[1].op)

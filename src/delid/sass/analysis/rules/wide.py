@@ -204,6 +204,8 @@ def _factors(g: Graph, value: Value) -> list[tuple[Value, Value]]:
 
 
 def _widened(g: Graph, product: Value, upper: Value) -> Value | None:
+    if product.op is Op.ZEXT and upper.op is Op.HIGH and is_low_half(g, product.args[0], upper.args[0]):
+        return upper.args[0]
     for kept, narrow in _factors(g, product):
         if narrow.op is Op.ZEXT or (narrow.op is Op.CONST and narrow.attr >> 32 == 0):
             for shared, high in _factors(g, upper):
