@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from frontend_support import normal, run_fp32
 
+from delid import ane
 from delid.ane.frontends import load_model, read_annotations
 from delid.core.errors import InputError, UnsupportedError
 
@@ -16,7 +17,8 @@ class Tagger(torch.nn.Module):
         self.head = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.Linear(4, 3))
 
     def forward(self, input_ids):
-        return {"scores": self.head(self.embed(input_ids))}
+        x = self.embed(input_ids)[None]
+        return {"scores": self.head(torch.nn.functional.scaled_dot_product_attention(x, x, x, is_causal=True))}
 
 
 class Recorder(torch.nn.Module):
@@ -26,7 +28,8 @@ class Recorder(torch.nn.Module):
 
     def forward(self, row, position):
         self.cache.index_copy_(0, position, row)
-        return self.cache.sum(0)
+        first, second = self.cache.split(1, dim=1)
+        return first * second
 
 
 def test_a_module_is_traced_for_inference_and_left_as_it_was():
@@ -36,6 +39,7 @@ def test_a_module_is_traced_for_inference_and_left_as_it_was():
     assert any(node.name == "head.1/MatMul" for node in model.graph.node)
     expected = module.eval()(torch.from_numpy(ids))["scores"].detach()
     np.testing.assert_allclose(run_fp32(model, {"input_ids": ids})["scores"], expected, atol=1e-6)
+    assert not any(operator.constants for operator in ane.compile(model).operators)
 
 
 def test_a_saved_program_keeps_its_dynamic_size(tmp_path):
@@ -52,6 +56,7 @@ def test_a_buffer_that_is_written_becomes_state():
     feed = {"row": normal(1, 2), "position": np.array([1])}
     model = load_model(Recorder(), inputs=feed)
     assert read_annotations(model).states == {"cache": "cache_next"}
+    assert not any("Sequence" in node.op_type for node in model.graph.node)
     cache = np.ones((3, 2), np.float32)
     after = run_fp32(model, feed | {"cache": cache})["cache_next"]
     assert after.tolist() == [[1, 1], feed["row"][0].tolist(), [1, 1]]

@@ -23,7 +23,7 @@ from delid.core.errors import InputError, UnsupportedError
 
 try:
     import torch
-    from onnxscript import ir
+    from onnxscript import ir, optimizer
 except ImportError as problem:
     raise missing_extra("PyTorch models", "torch", "torch onnxscript") from problem
 
@@ -75,6 +75,10 @@ def from_program(program: Any, input_names: Sequence[str] | None = None) -> onnx
         default_shapes = _example_shapes(program, graph)
         _name_outputs(program, graph)
         states = _expose_states(exported.exported_program, graph)
+        _restore_attention_masks(graph)
+        if any("Sequence" in node.op_type for node in graph):
+            optimizer.fold_constants(exported.model)  # Makes plain tensors of the lists that `split` and its kin give.
+            optimizer.remove_unused_nodes(exported.model)
     for node in graph:
         node.name = _readable_name(node)
         node.metadata_props.clear()  # Stack traces, with the paths of the user's machine.
@@ -124,10 +128,25 @@ def _expose_states(program: Any, graph: Any) -> dict[str, str]:
     return states
 
 
+def _restore_attention_masks(graph: Any) -> None:
+    """PyTorch's attention masks with -inf. The exporter writes -3.4e38, which `check` would blame on the user."""
+    for node in graph:
+        if node.op_type == "Constant" and _scopes(node)[1].startswith("scaled_dot_product_attention"):
+            value = ir.convenience.get_const_tensor(node.outputs[0]).numpy()
+            if value.dtype == np.float32 and (value == np.finfo(np.float32).min).all():
+                node.attributes.clear()
+                node.attributes["value"] = ir.AttrTensor("value", ir.tensor(np.full_like(value, -np.inf)))
+                node.outputs[0].const_value = None
+
+
+def _scopes(node: Any) -> list[str]:
+    """The submodule that a node came from, and PyTorch's name for the call. Either may be empty."""
+    return ["", "", *ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))][-2:]
+
+
 def _readable_name(node: Any) -> str:
     """Such as `layers.0.norm/Sqrt`. Outside any submodule, PyTorch's own name for the call."""
-    scopes = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
-    submodule, call = ["", "", *scopes][-2:]
+    submodule, call = _scopes(node)
     return f"{submodule}/{node.op_type}" if submodule else str(call or node.outputs[0].name)
 
 
