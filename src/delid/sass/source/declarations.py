@@ -17,6 +17,7 @@ _LINE_END = re.compile(r"[ \t]*+\n\s*+(?![{;])")
 _ACCESS = re.compile(r"(?:public|private|protected)\s*+:(?!:)")
 _NAME_BEFORE_PARENTHESIS = re.compile(r"\b(?!__\w*__\b|(?:alignas|alignof|sizeof|decltype|__declspec)\b)(\w++)\s*+\(")
 _CLASS = re.compile(r"\s*+(?:template\s*+)?(?:struct|class|union|enum)\b")
+_NOT_A_FUNCTION = re.compile(r"\b(?:typedef|static_assert)\b|\w\s*+\[(?!\[)|=|\(\*")
 _AFTER_MEMBER_INITIALISER = re.compile(r"\s*+[,{]")
 
 
@@ -39,8 +40,8 @@ class Declaration:
 
     @cached_property
     def function_name(self) -> str | None:
-        """If it defines a function. Every operator is named `operator`."""
-        return None if self.body is None else _function_name(self.head)
+        """If it declares or defines a function. Every operator is named `operator`."""
+        return _function_name(self.head)
 
     def members(self) -> list["Declaration"]:
         if self.body is None or self.function_name:
@@ -85,7 +86,7 @@ def _function_name(head: str) -> str | None:
         return "operator"
     plain = without_template_arguments(head.replace("->", " "))
     name = _NAME_BEFORE_PARENTHESIS.search(plain)
-    is_class = "typedef" in plain or (_CLASS.match(plain) and not plain.rstrip().endswith(")"))
-    if not name or is_class or "=" in plain[: name.start()]:
+    if not name or _NOT_A_FUNCTION.search(plain, 0, name.end() + 1):
         return None
-    return name[1]
+    is_class = _CLASS.match(plain) and not plain.rstrip(" \n;").endswith(")")
+    return None if is_class else name[1]

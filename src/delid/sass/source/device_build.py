@@ -12,7 +12,7 @@ from typing import NamedTuple
 from delid.core.errors import InputError
 from delid.sass.source import shims
 from delid.sass.source.declarations import IDENTIFIER
-from delid.sass.source.host_code import DEVICE_WORDS, DeviceSource
+from delid.sass.source.host_code import DEVICE_WORDS, DeviceSource, remove_unused_functions
 from delid.sass.source.includes import SourceTree
 from delid.sass.source.kernels import declared_templates
 from delid.sass.source.launches import launched_instances
@@ -24,6 +24,7 @@ _PRELUDE = "__nv_delid_prelude.h"
 _INSTANCES_FILE = "__nv_name_map"
 _UNMARKED = "in JIT mode"
 _MARK_ALL = "--device-as-default-execution-space"
+_LARGEST_TREE_READ_WHOLE = 2 * 2**20
 _MOST_ROUNDS = 30
 _MOST_ERRORS_SHOWN = 8
 _ERROR = re.compile(r"^(.+?)\((\d+)\): (?:catastrophic )?error.*(?:\n[ \t].*|\n(?=\n[ \t]))*", re.MULTILINE)
@@ -43,14 +44,11 @@ class DeviceBuild:
         macros = [macro for text in (*tree.texts.values(), *defined) for macro in macros_in(text)]
         self._markers = expanding_to(DEVICE_WORDS, macros)
         self._on_command_line = " ".join([*self._asked, *defined])
-        self._header_words = {path: _words(text) for path, text in tree.texts.items() if path != tree.main}
-        self._files = {tree.main: DeviceSource(tree.texts[tree.main], self._markers)}
-        self._files[tree.main].remove_unused_functions(
-            _words(self._on_command_line).union(*(_words(macro.body) for macro in macros), *self._header_words.values())
-        )
-        for path in self._header_words:
-            if "<<<" in tree.texts[path] and (header := self._file(path)):
-                header.remove_launchers()
+        is_small = sum(map(len, tree.texts.values())) <= _LARGEST_TREE_READ_WHOLE
+        read = {path: text for path, text in tree.texts.items() if is_small or path == tree.main or "<<<" in text}
+        self._files = {path: DeviceSource(text, self._markers) for path, text in read.items()}
+        unread = (text for path, text in tree.texts.items() if path not in read)
+        remove_unused_functions(self._files.values(), macros, _words(" ".join([self._on_command_line, *unread])))
         templates = declared_templates(tree.texts.values())
         launched = (name for text in tree.texts.values() for name in launched_instances(text, templates))
         self._guessed = [] if instance else list(launched)
@@ -76,7 +74,7 @@ class DeviceBuild:
         headers = shims.stand_in_headers(tree.foreign, words) | {_PRELUDE: shims.prelude(code, words)}
         options = [*self._options, f"--pre-include={_PRELUDE}"]
         for name, (path, *others) in tree.spellings.items():
-            if path in texts and not others:
+            if texts.get(path, tree.texts[path]) != tree.texts[path] and not others:
                 headers[name] = _as_header(path, texts[path], list(tree.texts).index(path))
                 options.append(f"-I{Path(path).parent}")
         return compile_cuda(texts[tree.main], tree.main, options, headers, [*self._asked, *self._guessed])

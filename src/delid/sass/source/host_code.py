@@ -2,9 +2,12 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+from itertools import chain
 
-from delid.sass.source.declarations import Declaration, declarations
+from delid.sass.source.declarations import IDENTIFIER, Declaration, declarations
+from delid.sass.source.macros import Macro
 from delid.sass.source.masking import DIRECTIVE, blank, code_only, without_comments
 
 DEVICE_WORDS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
@@ -16,30 +19,24 @@ class DeviceSource:
 
     def __init__(self, text: str, markers: Set[str]) -> None:
         self._text, self._markers = text, markers
-        self._declarations = list(declarations(code_only(text)))
+        self.declarations = list(declarations(code_only(text)))
         self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
         self._removed: dict[int, Declaration] = {}
 
-    def remove_unused_functions(self, used_elsewhere: Set[str]) -> None:
-        """Those that are not marked as device code, and that nothing else names."""
-        unused: dict[str, list[Declaration]] = {}
-        waiting = [*used_elsewhere, "operator"]
-        for declaration in self._declarations:
-            if declaration.function_name and not declaration.identifiers & self._markers:
-                unused.setdefault(declaration.function_name, []).append(declaration)
-            elif declaration.body is not None or "=" in declaration.text:
-                waiting += declaration.identifiers
-        while waiting:
-            if (name := waiting.pop()) != "main":
-                waiting += (word for declaration in unused.pop(name, ()) for word in declaration.identifiers)
-        self._removed |= {declaration.start: declaration for group in unused.values() for declaration in group}
-        self.remove_launchers()
+    def remove(self, declaration: Declaration) -> None:
+        self._removed[declaration.start] = declaration
+
+    def host_function_name(self, declaration: Declaration) -> str | None:
+        """If it declares or defines a function with nothing to say that device code may call it."""
+        words = declaration.identifiers
+        is_for_device = words & self._markers or "constexpr" in declaration.head
+        return None if is_for_device or declaration.function_name == "operator" else declaration.function_name
 
     def remove_launchers(self) -> None:
-        for declaration in self._declarations:
+        for declaration in self.declarations:
             for part in (declaration, *declaration.members()):
                 if part.function_name and "<<<" in part.text and not part.identifiers & self._markers:
-                    self._removed[part.start] = part
+                    self.remove(part)
 
     def remove_at(self, line: int) -> list[Declaration]:
         """Remove what is not device code on a line that has an error."""
@@ -47,7 +44,7 @@ class DeviceSource:
             return []
         span = self._line_starts[line - 1], (self._line_starts[line : line + 1] or [len(self._text)])[0]
         found = []
-        for declaration in _overlapping(self._declarations, *span):
+        for declaration in _overlapping(self.declarations, *span):
             if not declaration.identifiers & self._markers:
                 found += [] if _CHANGES_MEANING_SILENTLY.match(declaration.text) else [declaration]
             else:
@@ -65,6 +62,29 @@ class DeviceSource:
                 pieces += [self._text[position:start], _directives_only(self._text[start : declaration.end])]
                 position = declaration.end
         return "".join(pieces) + self._text[position:]
+
+
+def remove_unused_functions(files: Iterable[DeviceSource], macros: Iterable[Macro], used: Iterable[str]) -> None:
+    """Remove the host functions that nothing else leads to. Names are followed through functions and macros."""
+    unused: dict[str, list[tuple[DeviceSource, Declaration]]] = defaultdict(list)
+    bodies: dict[str, list[str]] = defaultdict(list)
+    for macro in macros:
+        bodies[macro.name] += IDENTIFIER.findall(macro.body)
+    waiting = list(used)
+    for file in files:
+        file.remove_launchers()
+        for declaration in file.declarations:
+            name = file.host_function_name(declaration)
+            if name and name not in bodies:
+                unused[name].append((file, declaration))
+            else:
+                waiting += declaration.identifiers
+    while waiting:
+        if (name := waiting.pop()) != "main":
+            waiting += bodies.pop(name, ())
+            waiting += (word for _, declaration in unused.pop(name, ()) for word in declaration.identifiers)
+    for file, declaration in chain.from_iterable(unused.values()):
+        file.remove(declaration)
 
 
 def _overlapping(ordered: Sequence[Declaration], start: int, end: int) -> Sequence[Declaration]:

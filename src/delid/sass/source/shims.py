@@ -33,6 +33,11 @@ _MACRO_HEADERS = {
     "cfloat": re.compile(r"(?:FLT|DBL)_(?:M(?:IN|AX)\w*|EPSILON|MANT_DIG|TRUE_MIN|DIG)"),
     "climits": re.compile(r"(?:[SU]?CHAR|U?SHRT|U?INT|U?L?LONG)_M(?:IN|AX)|CHAR_BIT"),
 }
+_TYPE_HEADERS = {
+    "cuda_fp16.h": re.compile("_*half2?"),
+    "cuda_bf16.h": re.compile("_*nv_bfloat162?"),
+    "cuComplex.h": re.compile("cu(?:Float|Double)?Complex"),
+}
 _GLOBAL_TOO = re.compile(
     r"(?:a?(?:sin|cos|tan)h?|atan2|exp2?|expm1|log(?:2|10|1p)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma|fabs|fma|fm(?:ax|in|od)"
     r"|floor|ceil|trunc|l{0,2}round|l{0,2}rint|nearbyint|copysign|ldexp|frexp|modf|remainder|nextafter)f?"
@@ -54,8 +59,8 @@ _LIBRARY = {
     "bit": "bit_cast",
 }
 _MIN_AND_MAX = {
-    "min": "template <class T> constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }",
-    "max": "template <class T> constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }",
+    "min": "template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }",
+    "max": "template <class T> __device__ constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }",
 }
 _PROMOTING = {
     1: r"a?(?:sin|cos|tan)h?|exp2?|expm1|log(?:2|10|1p|b)?|sqrt|cbrt|erfc?|[lt]gamma|fabs|floor|ceil|trunc|round|rint",
@@ -80,7 +85,10 @@ _CUB_ALWAYS = ("thread/thread_operators", "thread/thread_load", "thread/thread_s
 
 def stand_in_headers(foreign: Mapping[str, bool], words: Set[str]) -> dict[str, str]:
     """For the includes that NVRTC could not follow. A header in quotes that is not well known stays an error."""
-    headers = {name: "" for name, angled in foreign.items() if _is_for_host(name, angled)}
+    # cuBLAS, cuDNN and PyTorch bring these types along.
+    types = "".join(f"#include <{name}>\n" for name, held in _TYPE_HEADERS.items() if any(map(held.fullmatch, words)))
+    hosts = (name for name, angled in foreign.items() if _is_for_host(name, angled))
+    headers = {name: types if re.match("cu|torch/|ATen/|c10/", name) else "" for name in hosts}
     if "cub/cub.cuh" in foreign:
         headers["cub/cub.cuh"] = _device_side_of_cub(words)
     # cuda.h includes these two.
