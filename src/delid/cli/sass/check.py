@@ -2,17 +2,16 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
+from delid.cli.finding_options import Ignore, Sarif, Select
 from delid.cli.options import AsJson, File, InputFile, Output
 from delid.cli.output import emit, progress_bar
 from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, OnlyBlock, Shared, Timeout, indices
 from delid.cli.sass.options import Arch, CompilerOptions, Defines, FastMath, Includes, KernelName, load_module
 from delid.core.files import write_atomically
 from delid.core.findings import Finding, any_serious
+from delid.core.selection import Selection
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -21,23 +20,14 @@ if TYPE_CHECKING:
     from delid.sass import Kernel
 
 _MOST_ILLUSTRATED = 8
-_Select = Annotated[
-    list[str] | None, typer.Option("--select", metavar="CODE[,CODE]", help="SASS: report only these findings.")
-]
-_Ignore = Annotated[
-    list[str] | None, typer.Option("--ignore", metavar="CODE[,CODE]", help="SASS: leave out these findings.")
-]
-_Sarif = Annotated[
-    Path | None, typer.Option("--sarif", metavar="FILE.sarif", help="SASS: also write the findings as SARIF.")
-]
 
 
 def command(
     file: File,
     kernel: KernelName = None,
-    select: _Select = None,
-    ignore: _Ignore = None,
-    sarif: _Sarif = None,
+    select: Select = None,
+    ignore: Ignore = None,
+    sarif: Sarif = None,
     grid: Grid = None,
     block: Block = None,
     shared: Shared = None,
@@ -55,11 +45,11 @@ def command(
 ) -> int:
     from delid.report import sass_check
     from delid.report.sarif import to_sarif
-    from delid.sass.checking import CODES, Selection, check
+    from delid.sass.checking import CODES, check
 
     if output and output.suffix.lower() == ".sarif" and not sarif:
         sarif, output = output, None
-    selection = Selection.of(select or (), ignore or ())
+    selection = Selection.of(select or (), ignore or (), CODES)
     module = load_module(file, arch, fast_math, includes, defines, compiler_options)
     options = LaunchOptions(grid, block, shared, arguments, input_file, only_block, timeout)
     runs = replace(options, block=None).is_given

@@ -1,6 +1,6 @@
 """Finding slow code in kernels without running them."""
 
-from delid.sass.checking.codes import CODES, Selection
+from delid.sass.checking.codes import CODES
 from delid.sass.checking.scan import check
 
-__all__ = ["CODES", "Selection", "check"]
+__all__ = ["CODES", "check"]

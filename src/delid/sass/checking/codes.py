@@ -1,9 +1,4 @@
-"""The stable code of every finding on a kernel, and choosing among them."""
-
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from delid.core.errors import InputError
+"""The stable code of every finding on a kernel."""
 
 CODES = {
     "accidental-fp64": "Single-precision values take a detour through double precision.",
@@ -29,27 +24,3 @@ CODES = {
     "bad-barrier": "A barrier's number is out of range.",
     "timeout": "The kernel ran past its time limit.",
 }
-
-
-@dataclass(frozen=True)
-class Selection:
-    """With nothing selected, all that is not ignored."""
-
-    selected: frozenset[str] = frozenset()
-    ignored: frozenset[str] = frozenset()
-
-    @classmethod
-    def of(cls, select: Iterable[str], ignore: Iterable[str]) -> "Selection":
-        """Each item is a code, or several with commas between them."""
-        return cls(_codes(select), _codes(ignore))
-
-    def __contains__(self, code: str) -> bool:
-        return code not in self.ignored and (code in self.selected or not self.selected)
-
-
-def _codes(items: Iterable[str]) -> frozenset[str]:
-    lists = [items] if isinstance(items, str) else items
-    codes = frozenset(code.strip() for item in lists for code in item.split(",")) - {""}
-    if unknown := codes - CODES.keys():
-        raise InputError(f"no finding has the code `{min(unknown)}`. The codes are: {', '.join(CODES)}")
-    return codes

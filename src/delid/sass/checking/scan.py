@@ -6,8 +6,9 @@ from concurrent.futures import Executor, as_completed
 from delid.core.errors import InputError
 from delid.core.findings import Finding, Severity
 from delid.core.progress import Progress, silent
+from delid.core.selection import Selection
 from delid.sass.checking.block_size import block_size
-from delid.sass.checking.codes import Selection
+from delid.sass.checking.codes import CODES
 from delid.sass.checking.doubles import accidental_doubles
 from delid.sass.checking.local_memory import local_memory
 from delid.sass.checking.subject import Subject, Weighed, counted
@@ -55,7 +56,7 @@ def check(
     chosen = list(kernels) if isinstance(kernels, Iterable) else [kernels]
     if strangers := [each for each in chosen if not isinstance(each, Kernel)]:
         raise InputError(f"expected a module or kernels from `sass.load`, not a {type(strangers[0]).__name__}")
-    settings = (None if block is None else threads_in(block), Selection.of(select, ignore))
+    settings = (None if block is None else threads_in(block), Selection.of(select, ignore, CODES))
     batches = [chosen[start : start + BATCH] for start in range(0, len(chosen), BATCH)]
     results: dict[int, list[Weighed]] = {}
     for index, found in _run(batches, settings, executor):
