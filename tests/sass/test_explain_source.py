@@ -103,3 +103,17 @@ def test_a_name_goes_only_to_the_value_that_the_source_gives_it(tmp_path):
     # The 3 goes into the load's offset and the product into the next line's sum, so no register holds these two.
     assert not any("second" in each or "scaled" in each for each in said)
     assert "fma-contraction" not in codes(explanation)
+
+
+def test_a_loop_on_one_line_keeps_its_counter_and_its_sum_apart(tmp_path):
+    (tmp_path / "k.cu").write_text("""template <int BLOCK> __global__ void k(const float* x, float* y, int n) {
+        float sum = 0;
+        for (int c = threadIdx.x; c < n; c += BLOCK) sum += x[(size_t)blockIdx.x * n + c];
+        y[threadIdx.x] = sum;
+    }""")
+    explanation = explain(sass.load(tmp_path / "k.cu")["k<128>"].code)
+    assert all(each.startswith("sum") for each in meanings(explanation, "FADD"))
+    assert [(each.source.line, each.text) for each in explanation.outputs] == [(4, "y[threadIdx.x] = sum;")]
+    # The product has 64 bits, which a reader who hunts for an overflow must see.
+    products = [each.text for each in explanation.pseudo_code if "blockIdx.x" in each.text]
+    assert products and all("(long long)" in each for each in products)

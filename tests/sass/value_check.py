@@ -36,7 +36,7 @@ class Inputs:
         if value.op in (Form.BUILTIN, Op.SPECIAL) and value.attr.partition(".")[0] in _LAUNCH_LIMITS:
             return self._random.randrange(_LAUNCH_LIMITS[value.attr.partition(".")[0]])
         arguments = [self._bits[each] for each in value.args] if value.site is None else []
-        if value.op is Form.FUNCTION or None in arguments:
+        if value.op in (Form.FUNCTION, Form.PAIRWISE) or None in arguments:
             return None
         if value.op in (Form.DIVIDE, Form.REMAINDER):
             return _divided(value, *arguments)

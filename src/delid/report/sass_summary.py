@@ -11,8 +11,8 @@ from delid.sass.explain.result import Explanation, Role
 from delid.sass.instruction import INSTRUCTION_BYTES, SourceLine
 
 _MOST_OPCODES = 8
-_MOST_RESULTS = 3
-_LONGEST_RESULT = 120
+_MOST_RESULTS = 5
+_LONGEST_RESULT = 140
 _MOST_SPANS = 3
 
 
@@ -89,10 +89,12 @@ def _points(explanation: Explanation) -> Iterator[str]:
         if each.role is not Role.PADDING
         and not any(routine.first <= each.address <= routine.last for routine in routines)
     ]
-    for result in explanation.computes[:_MOST_RESULTS]:
-        yield f"Result: `{textwrap.shorten(result, _LONGEST_RESULT, placeholder=' …')}`"
-    if len(explanation.computes) > _MOST_RESULTS:
-        yield f"… and {counted(len(explanation.computes) - _MOST_RESULTS, 'more store')} to global memory."
+    for output in explanation.outputs[:_MOST_RESULTS]:
+        line = f" on line {place_text(explanation, output.source)}" if output.source else ""
+        text = textwrap.shorten(output.text, _LONGEST_RESULT, placeholder=" …")
+        yield f"Result{line}, in {counted(len(output.addresses), 'store')}: `{text}`"
+    if len(explanation.outputs) > _MOST_RESULTS:
+        yield f"… and {counted(len(explanation.outputs) - _MOST_RESULTS, 'more result')}."
     roles = Counter(each.role for each in own)
     yield f"By role: {', '.join(f'{role} {count}' for role, count in roles.most_common())}."
     opcodes = Counter(each.opcode.partition(".")[0] for each in own)

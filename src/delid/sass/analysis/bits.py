@@ -64,10 +64,8 @@ def _ones(value: Value, arguments: list[int]) -> int:
 
 
 def widened_bfloat(g: Graph, bits: Value) -> Value | None:
-    """The 16 bits that have been put at the top of a word, which is how a bfloat16 becomes a float."""
+    """The 16 bits that are alone at the top of a word, which makes a float of a bfloat16."""
     constant = bits.args[-1].constant if bits.args else None
-    if bits.op is Op.SHL and constant == 16 and bits.args[0].op in (Op.ZEXT, Op.LOAD, Op.ITEM, Op.SELECT, Form.PHI):
-        return g.low(bits.args[0])
     if bits.op is Op.AND and constant == 0xFFFF0000:
         return g.high(bits.args[0])
     return bits.args[1] if bits.op is Op.PACK and bits.args[0].constant == 0 else None

@@ -1,7 +1,5 @@
 """Explains a kernel's machine code in the terms of its source."""
 
-from collections.abc import Iterator
-
 from delid.sass.code import KernelCode
 from delid.sass.explain import lowering, overview
 from delid.sass.explain.conditionals import conditionals_of
@@ -9,12 +7,11 @@ from delid.sass.explain.idioms import idioms_of
 from delid.sass.explain.instructions import explained_instructions, groups_of, key_instructions
 from delid.sass.explain.meanings import meanings_of
 from delid.sass.explain.registers import lifetimes, register_flow
-from delid.sass.explain.result import Excerpt, Explanation, Group, Statement
+from delid.sass.explain.result import Excerpt, Explanation
 from delid.sass.explain.roles import roles_of
 from delid.sass.explain.skeleton import skeleton
-from delid.sass.explain.statements import results_of, statements_of
+from delid.sass.explain.statements import outputs_of, results_of, statements_of
 from delid.sass.explain.study import Study
-from delid.sass.ir.primitives import Op, Ty
 
 __all__ = ["Explanation", "explain"]
 
@@ -31,6 +28,7 @@ def explain(code: KernelCode) -> Explanation:
         tuple(overview.notes_of(study)),
         tuple(Excerpt(each.file, each.first_line, each.text) for each in study.source.passages),
         tuple(dict.fromkeys(results_of(study, meanings))),
+        tuple(outputs_of(study, meanings)),
         tuple(statements_of(study, groups, meanings)),
         groups,
         instructions,

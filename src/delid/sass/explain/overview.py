@@ -76,14 +76,14 @@ def traffic_of(study: Study) -> Iterator[Traffic]:
     for effect in study.analysis.effects():
         kinds = (Op.STORE, Op.LOAD) if effect.op is Op.ASYNC_COPY else (effect.op,)
         for kind, (address, access) in zip(kinds, accesses_of(effect), strict=False):
-            key = _array_name(study, address, access), access.space.value
+            key = array_name(study, address, access), access.space.value
             counts.setdefault(key, {}).setdefault(kind, Counter())[access.size] += 1
     for (name, space), by_kind in counts.items():
         loads, stores, atomics = (by_kind.get(op, Counter()) for op in (Op.LOAD, Op.STORE, Op.ATOMIC))
         yield Traffic(name, space, dict(sorted(loads.items())), dict(sorted(stores.items())), atomics.total())
 
 
-def _array_name(study: Study, address: Value, access: Access) -> str:
+def array_name(study: Study, address: Value, access: Access) -> str:
     base = study.types.place(address, access).base
     if isinstance(base, Array):
         return base.name

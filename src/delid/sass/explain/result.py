@@ -80,6 +80,16 @@ class Statement:
 
 
 @dataclass(frozen=True)
+class Output:
+    """The stores to global memory that come from one source line, or with no source those to one array."""
+
+    source: SourceLine | None
+    text: str
+    """The source's line, or else the plainest of the stores."""
+    addresses: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Holding:
     address: int
     value: str
@@ -174,6 +184,7 @@ class Explanation:
     source: tuple[Excerpt, ...]
     computes: tuple[str, ...]
     """Each store to global memory, as an assignment."""
+    outputs: tuple[Output, ...]
     pseudo_code: tuple[Statement, ...]
     groups: tuple[Group, ...]
     instructions: tuple[ExplainedInstruction, ...]

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from delid.sass.analysis.addresses import accesses_of
 from delid.sass.analysis.values import Value
 from delid.sass.explain.meanings import Meaning
-from delid.sass.explain.result import Group, Statement
+from delid.sass.explain.overview import array_name
+from delid.sass.explain.result import Group, Output, Statement
 from delid.sass.explain.study import Study
+from delid.sass.explain.wording import BriefPrinter
 from delid.sass.ir.primitives import Op, Ty
 
 _ACCESSES = (Op.LOAD, Op.STORE, Op.ATOMIC)
@@ -13,10 +16,34 @@ _ACCESSES = (Op.LOAD, Op.STORE, Op.ATOMIC)
 
 def results_of(study: Study, meanings: Mapping[int, Meaning]) -> Iterator[str]:
     """Stores to global memory, and what a fragment leaves in registers."""
-    for effect in study.analysis.effects():
-        if effect.op in (Op.STORE, Op.ATOMIC) and effect.args[0].type is Ty.B64 and effect.site is not None:
-            yield meanings[effect.site].text
+    yield from (_formula(study, address, meanings) for address in _stores(study))
     yield from (text for _, text in _left_in_registers(study, meanings))
+
+
+def outputs_of(study: Study, meanings: Mapping[int, Meaning]) -> Iterator[Output]:
+    alike: dict[object, list[int]] = {}
+    for address in _stores(study):
+        place, store = study.instruction(address).source, study.steps[address].effects[-1]
+        key = place if study.source.line(place) else array_name(study, *accesses_of(store)[0])
+        alike.setdefault(key, []).append(address)
+    for addresses in alike.values():
+        place = study.instruction(addresses[0]).source
+        text = study.source.line(place) or min((_formula(study, each, meanings) for each in addresses), key=len)
+        yield Output(place, text, tuple(addresses))
+
+
+def _stores(study: Study) -> Iterator[int]:
+    for address, step in study.steps.items():
+        if any(each.op in (Op.STORE, Op.ATOMIC) and each.args[0].type is Ty.B64 for each in step.effects[-1:]):
+            yield address
+
+
+def _formula(study: Study, address: int, meanings: Mapping[int, Meaning]) -> str:
+    """A store with its temporaries written out, as long as that stays short."""
+    step, names = study.steps[address], study.printer.names
+    printer = BriefPrinter(study.types, names, study.source_names)
+    text = printer.brief(step.effects[-1]) if step.guard is study.analysis.graph.true else None
+    return text or meanings[address].text
 
 
 def statements_of(study: Study, groups: Sequence[Group], meanings: Mapping[int, Meaning]) -> Iterator[Statement]:

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from delid.sass.analysis.inference import infer_types
+from delid.sass.analysis.saved_registers import saved_registers
 from delid.sass.analysis.source.names import source_names
 from delid.sass.analysis.ssa import analyse
 from delid.sass.analysis.values import Form, Value
@@ -17,7 +18,7 @@ from delid.sass.ir.primitives import Op
 
 class Study:
     def __init__(self, code: KernelCode) -> None:
-        self.code, self.analysis = code, analyse(code)
+        self.code, self.analysis = code, analyse(code, saved_registers(code).preserved)
         self.flow, self.steps = self.analysis.flow, self.analysis.steps
         self.types = infer_types(self.analysis, for_reading=True)
         self.source, self.source_names = self.types.addresses.source, source_names(self.types)

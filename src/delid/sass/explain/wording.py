@@ -1,6 +1,6 @@
-"""The printer that follows the instructions one by one."""
+"""Printers for the account of single instructions, and for formulas."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from delid.sass.analysis import c_types as c
@@ -10,6 +10,8 @@ from delid.sass.analysis.printer import Printer
 from delid.sass.analysis.spelling import indexing
 from delid.sass.analysis.values import Value
 from delid.sass.ir.primitives import Op, Ty
+
+_MOST_OPERATIONS, _LONGEST_FORMULA = 80, 140
 
 
 class StepPrinter(Printer):
@@ -48,3 +50,23 @@ class StepPrinter(Printer):
             return None
         address = self.graph.binary(Op.ADD, load.args[0], 4 * index)
         return atom(indexing.element(self, address, replace(load.attr, size=4), element).within(Binding.ATOM), element)
+
+
+class BriefPrinter(StepPrinter):
+    """Writes out the floats that only have names for the sake of length, and gives up when that gets long."""
+
+    def __init__(self, types: Types, names: Mapping[Value, str], kept: Container[Value]) -> None:
+        super().__init__(types, names)
+        self._kept, self._budget = kept, _MOST_OPERATIONS
+
+    def name_of(self, value: Value) -> str | None:
+        is_temporary = value not in self._kept and value.site is None and self.types.of(value).kind in ("float", "bool")
+        return None if is_temporary and self._budget > 0 else self.names.get(value)
+
+    def spell(self, value: Value) -> Expression:
+        self._budget -= 1
+        return super().spell(value)
+
+    def brief(self, value: Value) -> str | None:
+        text = self.spell(value).text
+        return text if self._budget > 0 and len(text) <= _LONGEST_FORMULA else None

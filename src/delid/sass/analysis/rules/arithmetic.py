@@ -96,8 +96,6 @@ def shift(g: Graph, v: Value) -> Value | None:
         return g.shift(Op.ASHR, operand, v.type.bits - 1) if v.op is Op.ASHR else g.const(v.type, 0)
     if v.op is operand.op is not Op.ASHR and operand.args[1].op is Op.CONST:
         return g.shift(v.op, operand.args[0], count + operand.args[1].attr)
-    if v.op is Op.SHL and operand.op is Op.PACK and 2 * count >= v.type.bits:
-        return g.shift(Op.SHL, g.make(Op.ZEXT, v.type, operand.args[0]), count)
     if v.op is Op.ASHR and is_never_negative(g, operand):
         return g.shift(Op.LSHR, operand, count)
     if v.op is Op.LSHR and not possible_ones(g, operand) >> count:

@@ -8,7 +8,9 @@ from functools import cached_property, lru_cache
 
 from delid.sass.code import KernelCode
 from delid.sass.instruction import SourceLine
+from delid.sass.names import base_name, split_arguments
 from delid.sass.source.declarations import declarations
+from delid.sass.source.kernels import declared_templates
 from delid.sass.source.masking import code_only
 
 _ASSIGNMENT = re.compile(
@@ -79,7 +81,7 @@ def _expression_end(code: str, start: int) -> int:
 
 class SourceText:
     def __init__(self, code: KernelCode) -> None:
-        self._files = code.source_files
+        self._files, self._name = code.source_files, code.name
         self.used = sorted(
             {each.source for each in code.instructions if each.source and each.source.file in self._files}
         )
@@ -108,10 +110,20 @@ class SourceText:
         return tuple(each for passage in self.passages for each in passage.assignments())
 
     def constants(self) -> Iterator[tuple[str, str]]:
-        """Macros and constants, each with the text of its value."""
+        """Template arguments, macros and constants, each with the text of its value."""
+        yield from self._template_arguments()
         for text in self._files.values():
             yield from _MACRO.findall(text)
             yield from _CONSTANT.findall("\n".join(_masked_lines(text)))
+
+    def _template_arguments(self) -> Iterator[tuple[str, str]]:
+        template = declared_templates(self._files.values()).get(base_name(self._name)) if "<" in self._name else None
+        if template is not None:
+            parameters, arguments = (
+                split_arguments(each[each.find("<") + 1 : each.rfind(">")]) for each in (template.head, self._name)
+            )
+            for parameter, argument in zip(parameters, arguments, strict=False):
+                yield from ((name, argument) for name in re.findall(r"\w+", parameter.partition("=")[0])[-1:])
 
 
 @lru_cache(maxsize=16)

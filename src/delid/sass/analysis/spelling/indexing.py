@@ -114,7 +114,7 @@ def _index(p: Printer, place: Place, size: int, is_aligned: bool = False) -> Exp
             terms[term] = terms.get(term, 0) + factor // size
         elif (smaller := _scaled_down(p.graph, term, (size // math.gcd(size, factor)).bit_length() - 1)) is not None:
             terms[smaller] = terms.get(smaller, 0) + factor // math.gcd(size, factor)
-        elif is_aligned and isinstance(place.base, Array) and place.base.offset % size == 0:
+        elif is_aligned and (not p.exact or (isinstance(place.base, Array) and place.base.offset % size == 0)):
             # The hardware faults on an address that is not a multiple of the size.
             return infix(_sum(p, dict(place.terms), place.offset), "/", integer_literal(size, c.INT), c.INT)
         else:

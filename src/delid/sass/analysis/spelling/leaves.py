@@ -75,6 +75,8 @@ def function(p: Printer, v: Value) -> Expression:
         return applied(p, v, v.attr)
     if v.attr == FUSED_EXPONENTIAL:
         return infix(p.operand(v.args[1]), "+", call("expf", own, p.operand(v.args[0])), own)
+    if v.attr == "__bfloat162float":
+        return cast(own, p.operand(v.args[0]))
     if v.attr in ("__fdiv_rn", "__ddiv_rn", "__frcp_rn", "__drcp_rn"):
         operands = [float_literal(1.0, own), *map(p.operand, v.args)]
         return infix(operands[-2], "/", operands[-1], own)
