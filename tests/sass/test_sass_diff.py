@@ -221,6 +221,16 @@ def test_two_architectures_and_two_sets_of_flags(cli, builds):
     assert result.returncode == 1 and "FMNMX.FTZ in place of FMNMX" in result.stdout
 
 
+def test_many_kernels_with_one_changed_one_added_and_one_removed(cli, tmp_path):
+    kernels = {f"k{number}": "MOV R1, c[0x0][0x28]\nSTS [RZ], RZ\nEXIT" for number in range(70)}
+    later = kernels | {"k7": "MOV R1, c[0x0][0x28]\nEXIT", "extra": "EXIT"}
+    del later["k9"]
+    for name, build in (("old.sass", kernels), ("new.sass", later)):
+        (tmp_path / name).write_text("".join(f"Function : {key}\n{text}\n" for key, text in build.items()))
+    found = verdicts(cli("diff", tmp_path / "old.sass", tmp_path / "new.sass", "--json"))
+    assert found == dict.fromkeys(kernels, "identical") | {"k7": "changed", "k9": "removed", "extra": "added"}
+
+
 def test_baseline(cli, builds, tmp_path):
     baseline = tmp_path / "kernels.json"
     assert cli("diff", builds[0], "--baseline", baseline).returncode == 2

@@ -21,8 +21,8 @@ STT_FUNC, STT_SECTION = 2, 3
 
 
 class DamagedCubinError(InputError):
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"the cubin is damaged: {reason}")
+    def __str__(self) -> str:
+        return f"the cubin is damaged: {self.args[0]}"
 
 
 class Section(NamedTuple):

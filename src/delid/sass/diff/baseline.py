@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from delid.core.files import read_bytes, write_atomically
 from delid.core.progress import Progress, silent
 from delid.sass.diff.comparison import Side
 from delid.sass.diff.profile import Figures
+from delid.sass.diff.workers import results_of
 
 FORMAT = "delid-sass-baseline"
 VERSION = 1
@@ -30,12 +32,17 @@ def write_baseline(path: Path, sides: Sequence[Side], keep_others: bool, progres
         raise InputError(f"{path} exists and is not a baseline, so it is left as it is")
     others = read_baseline(path) if keep_others and path.exists() else []
     sides, kernels = list({side.signature: side for side in (*others, *sides)}.values()), {}
-    for done, side in enumerate(sorted(sides, key=lambda side: side.signature)):
-        progress("Recording kernels", done, len(sides))
-        profile = side.profile(True)
-        recorded = _Recorded(profile.arch, profile.exact, profile.digest, profile.figures)
-        kernels[side.signature] = {"name": side.name, "from_listing": side.is_listing(), **asdict(recorded)}
+    sides.sort(key=lambda side: side.signature)
+    for side, entry in zip(sides, results_of([partial(_entry, side) for side in sides]), strict=True):
+        kernels[side.signature] = entry
+        progress("Recording kernels", len(kernels), len(sides))
     write_atomically(path, json.dumps({"format": FORMAT, "version": VERSION, "kernels": kernels}, indent=1) + "\n")
+
+
+def _entry(side: Side) -> dict[str, Any]:
+    profile = side.profile(True)
+    recorded = _Recorded(profile.arch, profile.exact, profile.digest, profile.figures)
+    return {"name": side.name, "from_listing": side.is_listing(), **asdict(recorded)}
 
 
 def read_baseline(path: Path) -> list[Side]:

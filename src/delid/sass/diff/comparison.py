@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from operator import attrgetter
 
 from delid.core.errors import InputError
@@ -11,6 +12,7 @@ from delid.core.progress import Progress, silent
 from delid.sass.diff.changes import Change, changes_between
 from delid.sass.diff.constants import stable_name
 from delid.sass.diff.profile import CodeProfile, Figures, Profile
+from delid.sass.diff.workers import results_of
 from delid.sass.module import Kernel
 
 _MOST_NAMES_SHOWN = 5
@@ -79,15 +81,18 @@ def compare(old: Sequence[Side], new: Sequence[Side], progress: Progress = silen
             f"nothing to compare: no kernel of the first ({_names(old)}) has the name of one of the second"
             f" ({_names(new)}). Pair two with --kernel OLD --kernel NEW"
         )
-    differences = []
-    for done, (before, after) in enumerate(pairs):
-        progress("Comparing kernels", done, len(pairs))
-        if before and after:
-            differences.append(_judged(before, after))
-        else:
-            alone = [_summary(side, side.profile(True)) if side else None for side in (before, after)]
-            differences.append(KernelDifference(Verdict.REMOVED if before else Verdict.ADDED, alone[0], alone[1]))
+    differences: list[KernelDifference] = []
+    for difference in results_of([partial(_difference, *pair) for pair in pairs]):
+        differences.append(difference)
+        progress("Comparing kernels", len(differences), len(pairs))
     return tuple(differences)
+
+
+def _difference(before: Side | None, after: Side | None) -> KernelDifference:
+    if before and after:
+        return _judged(before, after)
+    old, new = (_summary(side, side.profile(True)) if side else None for side in (before, after))
+    return KernelDifference(Verdict.REMOVED if before else Verdict.ADDED, old, new)
 
 
 def _paired(old: Sequence[Side], new: Sequence[Side]) -> Iterator[tuple[Side | None, Side | None]]:

@@ -145,7 +145,7 @@ class _Run:
         array = self.arrays[number][1]
         if write is None:
             return Storing(str(array.reshape(-1)[element]))
-        known = {bits for step in other for bits in step.writes.values()}
+        known = {bits for step in other for name, bits in step.writes.items() if "P" not in name}
         novel = (step for step in own if _computes(self._semantics(step)) and not known >= {*step.writes.values()})
         first = next(novel, None)
         instructions, store = self._plan.code.instructions, self._stores[write.position]
