@@ -48,6 +48,9 @@ def special(p: CudaPrinter, v: Value) -> Expression:
         return register(p, _SPECIALS[v.attr])
     if v.attr == "SR_VIRTID":
         return infix(register(p, "warpid"), "<<", atom("8", c.INT), c.UNSIGNED)
+    if v.attr == "SR_LMEMHIOFF":
+        # Debug builds hold the stack pointer against it. The new stack is checked by the new build.
+        return atom("0u", c.UNSIGNED)
     if v.attr == "SR_NTID":
         return atom("(blockDim.x * blockDim.y * blockDim.z)", c.UNSIGNED)
     if v.attr == "SR_TID":

@@ -9,6 +9,11 @@ from delid.sass.analysis import c_types as c
 from delid.sass.analysis.c_types import CType
 
 INLINE = "__device__ __forceinline__"
+RESERVED = frozenset(
+    {"local", "stack", "shared", "dynamic", "shared_start", "static_memory", "dynamic_memory", "bank0", "got", "differ"}
+    | {"min", "max", "abs", "sqrt", "floor", "ceil", "trunc", "rint", "fma", "fmin", "fmax", "fabs", "isnan", "free"}
+)
+"""Words that lifted code uses itself, and that the source may have had for a parameter or a variable."""
 _HEADERS = {
     "cuda_fp16.h": r"\b__half|half2?\w*\(",
     "cuda_bf16.h": r"bfloat16",

@@ -4,10 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from delid.sass.analysis.saved_registers import saved_registers
+from delid.sass.analysis.flow import Flow
+from delid.sass.analysis.saved_registers import STACK_POINTER, saved_registers
 from delid.sass.analysis.ssa import Analysis, analyse
+from delid.sass.analysis.values import signed
 from delid.sass.code import KernelCode
 from delid.sass.instruction import INSTRUCTION_BYTES, Immediate, Instruction, Label, Operand, Register, RegisterOperand
+from delid.sass.ir.primitives import Op
+from delid.sass.lifting.prelude import RESERVED
 
 _PLACEHOLDERS = ("NANOSLEEP", "FENCE")
 """They compute nothing, but must keep their place among the accesses. So they are analysed as a WARPSYNC."""
@@ -15,6 +19,8 @@ _STORES = ("STS", "STG", "ST", "STSM", "ATOMS")
 _EVERYONE = Immediate("0xffffffff")
 _TIMES_ZERO = (RegisterOperand(Register("R", None)),) * 2
 _FARTHEST_WAIT = 24
+_RECURSION_STACK_BYTES = 1024
+"""CUDA's default, for a stack whose depth the compiler cannot tell."""
 
 Instructions = Mapping[int, Instruction]
 
@@ -38,12 +44,44 @@ def prepared(code: KernelCode) -> Prepared:
         for each in code.instructions
         if each.opcode == "BRA" and {"DIV", "CONV"} & set(each.modifiers)
     }
-    analysis = analyse(replace(code, instructions=tuple((originals | changed).values())), saved.preserved)
-    return Prepared(analysis, originals, frozenset(paths))
+    parameters = tuple(
+        replace(each, name=f"{each.name}_") if each.name in RESERVED else each for each in code.parameters
+    )
+    code = replace(code, instructions=tuple((originals | changed).values()), parameters=parameters)
+    analysis = analyse(code, saved.preserved)
+    code = replace(code, stack_bytes=_stack_bytes(analysis))
+    return Prepared(replace(analysis, code=code), originals, frozenset(paths))
+
+
+def reachable(flow: Flow, entry: int) -> set[int]:
+    """The functions that one may call, directly or not."""
+    found: set[int] = set()
+    pending = [entry]
+    while pending:
+        caller = pending.pop()
+        new = {each for at, callees in flow.calls.items() if flow.function_of[at].entry == caller for each in callees}
+        pending += new - found
+        found |= new
+    return found
+
+
+def _stack_bytes(analysis: Analysis) -> int:
+    """One array stands for the stack, so it has room for the frames of all the functions at once."""
+    total = 0
+    for address, step in analysis.steps.items():
+        moved, entry = step.writes.get(STACK_POINTER), analysis.flow.function_of[address].entry
+        if (
+            moved
+            and moved.op is Op.ADD
+            and moved.args[1].op is Op.CONST
+            and (size := -signed(moved.args[1].attr, 32)) > 0
+        ):
+            total += _RECURSION_STACK_BYTES if entry in reachable(analysis.flow, entry) else size
+    return -(-max(analysis.code.stack_bytes or 0, total) // 16) * 16
 
 
 def _warp_barriers(code: KernelCode) -> Iterator[Instruction]:
-    """Where the warp is together anyway, `__syncwarp()` leaves a NOP. Others pad the code, or align Blackwell's joins."""
+    """Where the warp is together anyway, `__syncwarp()` leaves a NOP. Others are padding."""
     library = min((at for name, at in code.functions.items() if "__cuda_" in name), default=1 << 32)
     has_stored = any(each.opcode == "STS" for each in code.instructions)
     for instruction, following in pairwise(code.instructions):

@@ -27,7 +27,6 @@ Spelling = Callable[["CudaPrinter", Value], Expression | None]
 """It gives None where the spelling of pseudo-code is exact as it is."""
 
 _SPELLINGS: dict[Op | Form, list[Spelling]] = {}
-_FUNCTION_NAMES = {"min", "max", "abs", "exp", "expf", "sqrt", "floor", "ceil", "trunc", "rint", "fma", "lane_id"}
 
 
 def exact(*ops: Op | Form) -> Callable[[Spelling], Spelling]:
@@ -103,10 +102,10 @@ class CudaPrinter(ProgramPrinter):
         return f"return not_lifted<{self.routines.at(self.function.entry).result}>({self.prelude.mark(gap)});"
 
     def exiting(self) -> str:
-        return f"{self.ptx('exit', 'exit;', c.VOID, is_pure=False).text};"
+        return f"{self.ptx('ptx::exit', 'exit;', c.VOID, is_pure=False).text};"
 
     def reserved_names(self) -> set[str]:
-        return {*super().reserved_names(), *self.storage.names, *_FUNCTION_NAMES}
+        return {*super().reserved_names(), *self.storage.names}
 
     def literal(self, bits: int, type: Ty, want: CType | None) -> Expression:
         number = float_of(bits, c.FLOAT) if (want or c.plain_type(type)) == c.FLOAT else None

@@ -13,6 +13,7 @@ from delid.sass.analysis.values import Form, Value
 from delid.sass.instruction import Register
 from delid.sass.ir.primitives import Op, Space
 from delid.sass.lifting.prelude import Prelude
+from delid.sass.lifting.preparation import reachable
 from delid.sass.names import base_name, signature_of
 
 LOCAL = "local"
@@ -45,18 +46,6 @@ class Routines:
             self._known[entry] = self._routine(entry)
         return self._known[entry]
 
-    def reachable(self, entry: int) -> set[int]:
-        """The functions that one may call, directly or not."""
-        flow, pending = self._analysis.flow, [entry]
-        found: set[int] = set()
-        while pending:
-            caller = pending.pop()
-            calls = (callees for at, callees in flow.calls.items() if flow.function_of[at].entry == caller)
-            new = {callee for callees in calls for callee in callees} - found
-            found |= new
-            pending += new
-        return found
-
     @cached_property
     def _inputs(self) -> Mapping[tuple[int, Register], Value]:
         return {each.attr: each for each in self._analysis.users if each.op is Form.INPUT}
@@ -84,7 +73,7 @@ class Routines:
 
     def _inherited(self, entry: int) -> tuple[str, ...]:
         flow, names = self._analysis.flow, set()
-        for function in (flow.function_of[each] for each in {entry, *self.reachable(entry)}):
+        for function in (flow.function_of[each] for each in {entry, *reachable(flow, entry)}):
             for step in (
                 self._analysis.steps[each.address] for block in function.blocks.values() for each in block.instructions
             ):

@@ -12,21 +12,17 @@ from delid.sass.analysis.expression import atom
 from delid.sass.analysis.inference import TypedParameter, Types
 from delid.sass.analysis.program import write_function
 from delid.sass.analysis.program.text import INDENT
-from delid.sass.analysis.saved_registers import STACK_POINTER
 from delid.sass.analysis.source.names import source_names
-from delid.sass.analysis.values import Form, Value, bare, signed
+from delid.sass.analysis.values import Form, Value, bare
 from delid.sass.code import KernelCode
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.lifting import conversions, floats, lanes, leaves, matrices, memory  # noqa: F401 (registers them)
 from delid.sass.lifting.parameters import is_structure, kernel_head, structure, with_parameters
 from delid.sass.lifting.prelude import Gap, Prelude, comment
-from delid.sass.lifting.preparation import prepared
+from delid.sass.lifting.preparation import prepared, reachable
 from delid.sass.lifting.printer import CudaPrinter
 from delid.sass.lifting.routines import LOCAL
 from delid.sass.lifting.storage import SHARED_START, Storage, length, shared_memory
-
-_RECURSION_STACK_BYTES = 1024
-"""CUDA's default, for a stack whose depth the compiler cannot tell."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +100,7 @@ class _Kernel:
         while pending:
             function = self._printer.function = pending.pop(0)
             text = bodies[function] = "\n".join(filter(None, write_function(self._printer, function)))
-            for entry in sorted(self._printer.routines.reachable(function.entry)):
+            for entry in sorted(reachable(self._flow, function.entry)):
                 callee = self._flow.function_of[entry]
                 if (
                     callee not in bodies
@@ -166,24 +162,9 @@ class _Kernel:
         return next((self._types.element(each) for each in self._types.arrays if each.space is Space.LOCAL), c.BYTE)
 
     def _stack(self) -> list[str]:
-        if not _mentions(self._text, LOCAL):
-            return []
         element = self._stack_element()
-        own, below = length(self._types.addresses.frame_bytes, element), self._callee_frames() // element.size
-        if not below:
-            return [f"__align__(16) {element} {LOCAL}[{own}];"]
-        return [f"__align__(16) {element} stack[{below + own}];", f"{element}* const {LOCAL} = stack + {below};"]
-
-    def _callee_frames(self) -> int:
-        """Bytes below the kernel's own frame: enough for all its functions at once."""
-        routines, sizes = self._printer.routines, []
-        for address, step in self._prepared.analysis.steps.items():
-            moved = step.writes.get(STACK_POINTER)
-            if moved and moved.op is Op.ADD and moved.args[0].op is Form.INPUT and moved.args[1].op is Op.CONST:
-                entry = self._flow.function_of[address].entry
-                is_recursive = entry in routines.reachable(entry)
-                sizes.append(_RECURSION_STACK_BYTES if is_recursive else max(-signed(moved.args[1].attr, 32), 0))
-        return -(-sum(sizes) // 16) * 16
+        declaration = f"__align__(16) {element} {LOCAL}[{length(self._types.addresses.frame_bytes, element)}];"
+        return [declaration] * _mentions(self._text, LOCAL)
 
     def _notes(self, head: str) -> Iterator[str]:
         code = self._code
@@ -192,7 +173,6 @@ class _Kernel:
         yield from code.inferred
         if code.shared_bytes is None and any(each.space is Space.SHARED for each in self._types.arrays):
             yield "The file does not give the size of shared memory, so it is to be given at launch."
-        for function in self._flow.functions:
-            if function.kind == "fragment" and function.entry not in self._prepared.divergent_paths:
-                size = sum(len(block.instructions) for block in function.blocks.values())
-                yield f"Left out, as nothing is seen to reach them: {size} instructions from {function.entry:#06x}."
+        fragments = (each.entry for each in self._flow.functions if each.kind == "fragment")
+        if unreached := [f"{each:#06x}" for each in fragments if each not in self._prepared.divergent_paths]:
+            yield f"Left out, as nothing is seen to reach it: the code at {', '.join(unreached)}."

@@ -12,7 +12,7 @@ from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import Expression, atom, float_literal, float_of, integer_literal
 from delid.sass.analysis.values import signed
 from delid.sass.code import Data, KernelCode, ModuleData
-from delid.sass.lifting.prelude import Prelude, string_literal
+from delid.sass.lifting.prelude import RESERVED, Prelude, string_literal
 
 SHARED_START = "shared_start"
 """What generic addresses in shared memory are made from."""
@@ -30,7 +30,7 @@ class Storage:
 
     def __init__(self, prelude: Prelude) -> None:
         self._prelude = prelude
-        self.names: set[str] = set()
+        self.names = set(RESERVED)
         self._declared: dict[tuple[ModuleData | KernelCode, str], Expression] = {}
 
     def unique(self, wish: str) -> str:

@@ -152,7 +152,7 @@ def _run(code: KernelCode, trial: Trial, observers: Observers, timeout: float | 
     arguments = [_as_given(placed(name, each)) for name, each in trial.arguments.items()]
     variables = device.image(code).globals
     memory |= {
-        identifier(name): variables[name].numpy()
+        f"the variable {identifier(name)}": variables[name].numpy()
         for name, data in code.module.globals.items()
         if "$" not in name and not data.relocations
     }

@@ -104,3 +104,8 @@ extern "C" __global__ void two_memories(const float* x, float* y) {
     const float* either = x[0] > 0 && threadIdx.x & 1 ? fixed : threadIdx.x & 2 ? x : sized;
     y[blockIdx.x * blockDim.x + threadIdx.x] = either[blockDim.x - 1 - threadIdx.x] + sized[0];
 }
+
+extern "C" __global__ void taken_names(const int* max, int* local, int shared) {
+    int min = max[threadIdx.x] * 3;
+    local[blockIdx.x * blockDim.x + threadIdx.x] = ::max(shared, min) + ::min(min, 5);
+}
