@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from delid.sass.analysis.c_types import CType, declared_type
 from delid.sass.analysis.counters import as_sum, derived_phis
-from delid.sass.analysis.leaves import parameter_at
+from delid.sass.analysis.leaves import USER_BANK, parameter_at
 from delid.sass.analysis.linear import Linear, linear_form, sum_form
 from delid.sass.analysis.source.arrays import Declared, declared_arrays
 from delid.sass.analysis.source.text import SourceText
@@ -21,7 +21,6 @@ from delid.sass.names import base_name, demangled, signature_of
 _RESERVED_SHARED_BYTES = 0x400
 """From sm_90 on, user data in shared memory starts here."""
 _DYNAMIC_ALIGNMENT = 16
-_USER_BANK = 3
 
 
 @dataclass(frozen=True)
@@ -219,7 +218,7 @@ class Addresses:
         if access.space is Space.LOCAL:
             return Array("local", access.space, 0, self.frame_bytes)
         if access.space is Space.CONSTANT:
-            variables = dict.fromkeys(code.module.constant_variables if access.bank == _USER_BANK else ())
+            variables = dict.fromkeys(code.module.constant_variables if access.bank == USER_BANK else ())
             whole = Array(f"bank{access.bank}", access.space, 0, None, access.bank)
             return _variable_at(variables, offset, access) or whole
         start = self._shared_start

@@ -1,6 +1,6 @@
 """Names for what a kernel reads from constant memory and special registers."""
 
-from delid.sass.abi import driver_bank
+from delid.sass.abi import WIDE_FIELDS, driver_bank
 from delid.sass.analysis.graph import INTEGER_OF_WIDTH, Graph
 from delid.sass.analysis.values import Form, Value
 from delid.sass.code import KernelCode, Parameter
@@ -8,8 +8,7 @@ from delid.sass.ir.primitives import Access, Op, Space, Ty
 
 _VECTORS = {"SR_TID": "threadIdx", "SR_CTAID": "blockIdx"}
 _CHANGING = ("SR_CLOCK", "SR_GLOBALTIMER", "SR_PM", "SR_SNAP")
-_WIDE_FIELDS = ("shared_window", "local_window", "global_descriptor")
-_USER_BANK = 3
+USER_BANK = 3
 """The host can change `__constant__` variables, so their initial bytes say nothing."""
 
 
@@ -25,7 +24,7 @@ def is_scalar(parameter: Parameter) -> bool:
 class Leaves:
     def __init__(self, code: KernelCode, graph: Graph) -> None:
         self._code, self._g = code, graph
-        self._fields = {offset: name for name, offset in driver_bank(code.sm).fields.items()}
+        self._driver = driver_bank(code.sm)
         self._has_clusters = any("CGABAR" in each.opcode for each in code.instructions)
 
     def special(self, name: str, site: int) -> Value:
@@ -56,16 +55,15 @@ class Leaves:
         if parameter_at(self._code, offset - 1) or parameter_at(self._code, offset & ~3):
             # Padding after a narrow parameter, which the code reads along with it and then drops.
             return g.const(type, 0) if offset % 4 else None
-        if type is not Ty.B32:
-            return None
-        if (name := self._fields.get(offset & ~4)) in _WIDE_FIELDS:
-            return self._half(g.make(Form.BUILTIN, Ty.B64, attr=name), offset & 4)
-        return g.make(Form.BUILTIN, type, attr=self._fields[offset]) if offset in self._fields else None
+        name = self._driver.field_at(offset) if type is Ty.B32 else None
+        if name in WIDE_FIELDS:
+            return self._half(g.make(Form.BUILTIN, Ty.B64, attr=name), offset - self._driver.fields[name])
+        return None if name is None else g.make(Form.BUILTIN, type, attr=name)
 
     def _literal(self, bank: int, offset: int, type: Ty) -> Value | None:
         data = self._code.constant_banks.get(bank) or self._code.module.constant_banks.get(bank)
         size = type.bits // 8
-        if data is None or bank == _USER_BANK or offset + size > data.size:
+        if data is None or bank == USER_BANK or offset + size > data.size:
             return None
         for relocation in data.relocations:
             if relocation.offset <= offset < relocation.offset + relocation.size:

@@ -3,8 +3,9 @@
 from delid.sass.code import KernelCode
 from delid.sass.explain import lowering, overview
 from delid.sass.explain.conditionals import conditionals_of
+from delid.sass.explain.groups import groups_of
 from delid.sass.explain.idioms import idioms_of
-from delid.sass.explain.instructions import explained_instructions, groups_of, key_instructions
+from delid.sass.explain.instructions import explained_instructions, key_instructions
 from delid.sass.explain.meanings import meanings_of
 from delid.sass.explain.registers import lifetimes, register_flow
 from delid.sass.explain.result import Excerpt, Explanation

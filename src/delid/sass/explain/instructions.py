@@ -1,4 +1,4 @@
-"""One account for each instruction, and the groups that they form."""
+"""One account for each instruction, and the choice of the key ones."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from delid.sass.analysis.values import Form, Value
 from delid.sass.explain.constants import famous_constants
 from delid.sass.explain.control_bits import control_bits
 from delid.sass.explain.meanings import Meaning
-from delid.sass.explain.result import ExplainedInstruction, Gloss, Group, Role
+from delid.sass.explain.result import ExplainedInstruction, Gloss, Role
 from delid.sass.explain.study import Study
 from delid.sass.instruction import Constant, Instruction
 from delid.sass.ir.primitives import Op, Space
@@ -26,7 +26,8 @@ _SPACES = {space: f"{space} memory" for space in Space} | {Space.GENERIC: "a gen
 _APPROXIMATED = {"RCP": "1/x", "RSQ": "1/√x", "SQRT": "√x", "EX2": "2^x", "LG2": "log2(x)", "TANH": "tanh(x)"}
 _USED_AS_MOVES = ("IMAD", "HFMA2", "IADD3", "PLOP3", "MOV", "UMOV")
 _SHORTER = dict.fromkeys(("LDC", "ULDC", "LDCU"), "Load from a constant bank.")
-_KEY_ROLES = (Role.COMPUTE, Role.LOAD, Role.STORE, Role.WARP, Role.ATOMIC, Role.BOUNDS_CHECK, Role.ADDRESS, Role.SYNC)
+_WORK = (Role.COMPUTE, Role.LOAD, Role.STORE, Role.WARP, Role.ATOMIC)
+_KEY_ROLES = (*_WORK, Role.BOUNDS_CHECK, Role.ADDRESS, Role.SYNC)
 
 
 def explained_instructions(
@@ -84,11 +85,8 @@ def _operands(study: Study, leaves: Leaves, instruction: Instruction) -> Iterato
     read = study.steps[instruction.address].operands
     constants = [each for each in instruction.operands if isinstance(each, Constant)]
     for text, operand in zip(_CONSTANT_TEXT.findall(instruction.text), constants, strict=False):
-        if (
-            isinstance(operand.bank, int)
-            and all(term.register.number is None for term in operand.address.terms)
-            and read
-        ):
+        is_fixed = all(term.register.number is None for term in operand.address.terms)
+        if read and is_fixed and isinstance(operand.bank, int):
             value = leaves.constant(operand.bank, operand.address.offset, 4) if read[0].type.bits == 32 else read[0]
             if (meaning := _named(study, value, read)) is not None:
                 yield Gloss(text, meaning)
@@ -109,56 +107,7 @@ def key_instructions(study: Study, instructions: tuple[ExplainedInstruction, ...
     first: dict[str, ExplainedInstruction] = {}
     for each in instructions:
         if each.role in _KEY_ROLES and not study.is_in_routine(each.address):
-            is_work = each.role in _KEY_ROLES[:5] and not study.is_move(each.address)
+            is_work = each.role in _WORK and not study.is_move(each.address)
             if is_work or (each.terms and (not study.is_move(each.address) or each.opcode.startswith("HFMA2"))):
                 first.setdefault(each.opcode + each.does, each)
     return tuple(each.address for each in sorted(first.values(), key=lambda each: _KEY_ROLES.index(each.role)))
-
-
-def groups_of(study: Study, roles: Mapping[int, Role], meanings: Mapping[int, Meaning]) -> Iterator[Group]:
-    """The scheduler interleaves unrelated work. A group follows the data, and stands at its last instruction."""
-    for function in study.flow.functions:
-        for block in sorted(function.blocks.values(), key=lambda each: each.address):
-            addresses = [each.address for each in block.instructions]
-            leaders: dict[int, int] = {}
-            for address in reversed(addresses):
-                partner = _partner(study, roles, address, leaders)
-                leaders[address] = address if partner is None else leaders[partner]
-            members: dict[int, list[int]] = {}
-            for address in addresses:
-                members.setdefault(leaders[address], []).append(address)
-            for leader in sorted(members):
-                yield _group(study, roles[leader], members[leader], meanings)
-
-
-def _partner(study: Study, roles: Mapping[int, Role], address: int, later: Mapping[int, int]) -> int | None:
-    """The later instruction of the block whose line this one is a part of."""
-    subjects, whole = study.subjects[address], study.part_of.get(address)
-    if whole is not None and address != study.sequences[whole][-1]:
-        following = [each for each in study.sequences[whole] if each in later]
-        if following:
-            return following[0]
-    if subjects and subjects[0].part == "low":
-        halves = [each for each in study.makers.get(subjects[0].value, ()) if each in later]
-        if halves:
-            return halves[0]
-    is_own_line = study.steps[address].effects or address in study.dependencies.phis_fed or whole is not None
-    if is_own_line or (not study.is_move(address) and any(each.value in study.printer.names for each in subjects)):
-        return None
-    users = [
-        user for user, _ in study.dependencies.consumers[address] if user in later and roles[user] is roles[address]
-    ]
-    return min(users, default=None)
-
-
-def _group(study: Study, role: Role, addresses: list[int], meanings: Mapping[int, Meaning]) -> Group:
-    last = addresses[-1]
-    whole = study.part_of.get(last)
-    if whole is not None:
-        makers = [each for each in addresses if each in study.makers[whole]]
-        if not makers:
-            return Group(role, tuple(addresses), f"part of {study.text(whole)}", is_prose=False)
-        last = makers[-1]
-    meaning = meanings[last]
-    text = meaning.text.removesuffix("  // high half") if len(addresses) > 1 else meaning.text
-    return Group(role, tuple(addresses), None if role is Role.UNKNOWN else text, meaning.is_prose)

@@ -11,20 +11,13 @@ from delid.sass.analysis.linear import linear_form
 from delid.sass.analysis.spelling.memory import address_of
 from delid.sass.analysis.values import Form, Value
 from delid.sass.explain.constants import constant_text
+from delid.sass.explain.housekeeping import SLOW_RESULT, housekeeping
 from delid.sass.explain.study import Study
 from delid.sass.explain.subjects import Subject
-from delid.sass.instruction import INSTRUCTION_BYTES, Register
+from delid.sass.instruction import Register
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.isa import DEFINITIONS
 
-_DRIVER_FIELDS = {
-    "stack_pointer": "the stack pointer",
-    "global_descriptor": "the descriptor for global memory",
-    "shared_window": "the generic address of shared memory",
-    "local_window": "the generic address of local memory",
-    "dynamic_shared_bytes": "the size of dynamic shared memory",
-}
-_SLOW_RESULT = "the slow path's result"
 _DIVERGENCE_TESTS = {"DIV": "warp_has_diverged()", "CONV": "warp_is_converged()"}
 _LONGEST_DEFINITION_HELD = 24
 
@@ -67,9 +60,8 @@ def _meaning(study: Study, address: int) -> Meaning:
     meaning = _results(study, address) if step.writes else _action(study, address)
     if not guard:
         return meaning
-    return meaning._replace(
-        text=f"if `{guard}`: {meaning.text}" if meaning.is_prose else f"if ({guard}) {meaning.text}"
-    )
+    lead = f"if `{guard}`: " if meaning.is_prose else f"if ({guard}) "
+    return meaning._replace(text=lead + meaning.text)
 
 
 def _transfer(study: Study, address: int) -> Meaning:
@@ -116,8 +108,8 @@ def _action(study: Study, address: int) -> Meaning:
 def _results(study: Study, address: int) -> Meaning:
     subjects = study.subjects[address]
     shown = [each for each in subjects if each.value.op is not Op.CARRY] or list(subjects)
-    if prose := _housekeeping(study, address, shown[0]):
-        short = _SLOW_RESULT if shown[0].value.op is Form.CALL else prose
+    if prose := housekeeping(study, address, shown[0]):
+        short = SLOW_RESULT if shown[0].value.op is Form.CALL else prose
         return Meaning(prose, True, tuple((register, short) for register in study.steps[address].writes))
     texts: dict[Subject, tuple[str, str]] = {}
     for subject in shown:
@@ -129,29 +121,6 @@ def _results(study: Study, address: int) -> Meaning:
         ", ".join(dict.fromkeys(texts[each][0] for each in shown if each.is_merged == kind)) for kind in (False, True)
     )
     return Meaning("; ".join(filter(None, (own, merged))), held=tuple(held.items()))
-
-
-def _housekeeping(study: Study, address: int, subject: Subject) -> str | None:
-    value = subject.value
-    if value.op is Form.BUILTIN and value.attr in _DRIVER_FIELDS:
-        return _DRIVER_FIELDS[value.attr]
-    if value.op is Op.ADD and value.args[0].attr == "stack_pointer" and subject.registers == (Register("R", 1),):
-        return f"make room for {study.types.addresses.frame_bytes} bytes on the stack"
-    if value.op is Op.CONST and value.attr > address and value.attr - INSTRUCTION_BYTES in study.flow.calls:
-        return f"the return address, {value.attr:#06x}"
-    if value.op is Op.CONST and "SR_CgaCtaId" in study.instruction(address).text:
-        return "the block's rank in its cluster, which places its shared memory"
-    if value.op is Form.CALL and value not in study.analysis.users:
-        return "take the slow path, which gets extreme operands right"
-    if value.op is Form.RESULT and value.args[0].op is Form.CALL and value.args[0] not in study.analysis.users:
-        return _SLOW_RESULT
-    is_shared_start = value.op is Op.CONST and value.attr == first_shared_byte(study.code) > 0
-    if is_shared_start and any(
-        study.instruction(each).opcode.endswith("LEA") and study.is_move(each)
-        for each in (address, *(user for user, _ in study.dependencies.consumers[address]))
-    ):
-        return "the start of shared memory"
-    return None
 
 
 def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
@@ -168,11 +137,8 @@ def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
     label = name or _carried_into(study, address, value) or own
     long = f"{label} = {text}" if label and label != text else text
     short = long if name and not name.isalpha() and len(text) < _LONGEST_DEFINITION_HELD else name or text
-    return (
-        (long, short)
-        if subject.part == "whole"
-        else (f"{long}  // {subject.part} half", f"{short}  // {subject.part} half")
-    )
+    remark = "" if subject.part == "whole" else f"  // {subject.part} half"
+    return long + remark, short + remark
 
 
 def _as_shared_address(study: Study, address: int, value: Value) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from collections.abc import Mapping
 
 from delid.sass.analysis.blocks import EXIT
 from delid.sass.analysis.flow import transfer_of
@@ -41,20 +42,19 @@ _ROUNDS = 3
 
 def roles_of(study: Study) -> dict[int, Role]:
     roles = {address: role for address in study.steps if (role := _own_role(study, address))}
-    open_ = [address for address in reversed(list(study.steps)) if address not in roles]
+    undecided = [address for address in reversed(list(study.steps)) if address not in roles]
     # Later rounds see the users that lie around a loop.
-    for address in open_ * _ROUNDS:
-        uses = study.dependencies.consumers[address]
-        demands = {_demand(study, address, user, register, roles.get(user)) for user, register in uses}
-        is_result = (
-            not uses
-            and not study.is_move(address)
-            and any(each.value in study.needed for each in study.subjects[address])
-        )
-        roles[address] = next(
-            (role for role in _INHERITED if role in demands), Role.COMPUTE if is_result else Role.SETUP
-        )
+    for address in undecided * _ROUNDS:
+        roles[address] = _inherited_role(study, address, roles)
     return roles
+
+
+def _inherited_role(study: Study, address: int, roles: Mapping[int, Role]) -> Role:
+    uses = study.dependencies.consumers[address]
+    if not uses and not study.is_move(address) and any(each.value in study.needed for each in study.subjects[address]):
+        return Role.COMPUTE
+    demands = {_demand(study, address, user, register, roles.get(user)) for user, register in uses}
+    return next((role for role in _INHERITED if role in demands), Role.SETUP)
 
 
 def _own_role(study: Study, address: int) -> Role | None:
@@ -148,11 +148,9 @@ def _demand(study: Study, address: int, user: int, register: Register, role: Rol
         return Role.ADDRESS
     if role is Role.ADDRESS:
         return Role.ADDRESS if _is_in_bytes(study, address) else Role.INDEX
-    if role in _TESTS:
-        return (
-            role if register.is_predicate or _is_given(study, address) or role is not Role.BOUNDS_CHECK else Role.INDEX
-        )
-    if role in (Role.INDEX, Role.SYNC, Role.SETUP, None):
+    if role is Role.BOUNDS_CHECK and not register.is_predicate and not _is_given(study, address):
+        return Role.INDEX
+    if role in (*_TESTS, Role.INDEX, Role.SYNC, Role.SETUP, None):
         return role
     return Role.COMPUTE
 

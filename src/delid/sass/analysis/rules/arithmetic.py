@@ -47,6 +47,8 @@ def subtract(g: Graph, v: Value) -> Value | None:
         return g.make(Op.NEG, v.type, right)
     if right.op is Op.NEG:
         return g.binary(Op.ADD, left, right.args[0])
+    if right.op is Op.SUB and left.op is right.args[0].op is Op.CONST:
+        return g.binary(Op.ADD, right.args[1], left.attr - right.args[0].attr)
     if (offset := _offset(left)) is not None:
         return g.binary(Op.ADD, g.binary(Op.SUB, left.args[0], right), offset)
     if left.op is Op.ADD and right in left.args:

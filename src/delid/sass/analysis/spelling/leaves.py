@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING
 
 from delid.sass.analysis import c_types as c
@@ -11,6 +12,7 @@ from delid.sass.analysis.rules.library import FUSED_EXPONENTIAL
 from delid.sass.analysis.spelling import indexing
 from delid.sass.analysis.spelling.registry import applied, spelling
 from delid.sass.analysis.values import Form, Value
+from delid.sass.instruction import INSTRUCTION_BYTES
 from delid.sass.ir.primitives import Op
 
 if TYPE_CHECKING:
@@ -27,6 +29,13 @@ _SPECIALS = {
     "SR_CgaCtaId": "cluster_block_rank",
 } | {f"SR_{relation.upper()}MASK": f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")}
 _COMPONENTS = "xyzw"
+_SYSTEM_CALLS = {
+    "vprintf": ((0, 8), (2, 8)),
+    "__assertfail": ((0, 8), (2, 8), (4, 4)),
+    "malloc": ((0, 8),),
+    "free": ((0, 8),),
+}
+"""For each argument worth showing: its first register, counted from R4, and its size."""
 
 
 @spelling(Form.PARAMETER)
@@ -53,6 +62,10 @@ def special(p: Printer, v: Value) -> Expression:
 
 @spelling(Op.SYMBOL)
 def symbol(p: Printer, v: Value) -> Expression:
+    data = p.types.analysis.code.module.globals.get(v.attr)
+    if data is not None and v.attr.startswith("$str") and not p.exact:
+        text = data.initial.partition(b"\0")[0].decode(errors="replace")
+        return atom(json.dumps(text, ensure_ascii=False).replace("`", "'"), p.types.of(v))
     return atom(identifier(v.attr), p.types.of(v))
 
 
@@ -91,8 +104,20 @@ def pairwise(p: Printer, v: Value) -> Expression:
 
 @spelling(Form.CALL)
 def called(p: Printer, v: Value) -> Expression:
-    given = (p.operand(each) for each in v.args if p.exact or each.op is not Form.INPUT)
-    return call(function_identifier(v.attr.name) if v.attr.name else "call_indirect", c.VOID, *given)
+    name = function_identifier(v.attr.name) if v.attr.name else "call_indirect"
+    return call(name, c.VOID, *map(p.operand, v.args if p.exact else _arguments(p, v)))
+
+
+def _arguments(p: Printer, v: Value) -> list[Value]:
+    """Without the return address and the registers that hold nothing. A system call's pointers are put together."""
+    if v.attr.name in _SYSTEM_CALLS:
+        words = v.args
+        return [
+            p.graph.pack(*words[at : at + 2]) if size == 8 else words[at] for at, size in _SYSTEM_CALLS[v.attr.name]
+        ]
+    flow, back = p.types.analysis.flow, (v.site or 0) + INSTRUCTION_BYTES
+    is_in_kernel = flow.function_of[v.site or 0].kind == "kernel"
+    return [each for each in v.args if each.constant != back and not (is_in_kernel and each.op is Form.INPUT)]
 
 
 @spelling(Form.UNKNOWN)

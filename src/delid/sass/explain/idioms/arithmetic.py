@@ -80,7 +80,7 @@ def _fused(study: Study, value: Value) -> Idiom:
         "*" in line and re.search(r"[-+]", line) and all(map(_CALLS_WITHOUT_FMA.fullmatch, _CALL.findall(line)))
     )
     a, b, addend = (study.printer.operand(each).within(Binding.PREFIX) for each in value.args)
-    detail = "A product and a sum in one instruction. The product is not rounded, which can change the result."
+    detail = "What `a * b + c` is contracted to. The product is not rounded, which can change the result."
     other = plain(value.args[2].args[0]) if value.args[2].op is Op.FNEG else plain(value.args[2])
     if other.op is Op.FMUL and {*map(plain, other.args)} & {*map(plain, value.args[:2])}:
         detail += " Its addend is a like product that is rounded, so equal products do not cancel."
@@ -94,54 +94,47 @@ def _is_log2_e(value: Value) -> bool:
 
 
 def _approximation(study: Study, value: Value) -> Idiom:
-    operand, printer = plain(value.args[0]), study.printer
+    operand, users = plain(value.args[0]), study.analysis.users[value]
     if value.attr == "EX2" and operand.op is Op.FMUL and any(map(_is_log2_e, operand.args)):
-        factor, x = sorted(operand.args, key=_is_log2_e, reverse=True)
-        x = study.analysis.graph.make(Op.FNEG, x.type, x) if factor.attr >> 31 else x
-        detail = "The hardware only has a power of two, MUFU.EX2, so the argument is first multiplied by log2(e)."
-        return Idiom(
-            "exp",
-            "Fast exponential",
-            study.addresses_of(operand, value),
-            study.text(value),
-            detail,
-            f"__expf({printer.text(x)})",
-        )
-    products = [each for each in study.analysis.users[value] if each.op is Op.FMUL] if value.attr == "RCP" else []
-    if products and len(products) == len(study.analysis.users[value]):
-        dividend = products[0].args[products[0].args[0] is value]
-        usual = infix(printer.operand(dividend), "/", printer.operand(value.args[0]), c.FLOAT).text
-        detail = "A product with an approximate reciprocal, as under fast math. It is not correctly rounded."
-        return Idiom(
-            "float-division",
-            "Fast float division",
-            study.addresses_of(value, products[0]),
-            study.text(products[0]),
-            detail,
-            usual,
-        )
-    detail = "The special-function unit interpolates it from a table, to about 22 bits."
+        return _fast_exponential(study, value, operand)
+    if value.attr == "RCP" and users and all(each.op is Op.FMUL for each in users):
+        return _fast_division(study, value, users[0])
+    detail = "The special-function unit interpolates it from a table. It is not correctly rounded."
     return Idiom("approximation", "Hardware approximation", study.addresses_of(value), study.text(value), detail)
+
+
+def _fast_exponential(study: Study, power: Value, product: Value) -> Idiom:
+    x, factor = sorted(product.args, key=_is_log2_e)
+    argument = study.analysis.graph.make(Op.FNEG, x.type, x) if factor.attr >> 31 else x
+    detail = "The hardware only has a power of two, MUFU.EX2, so the argument is first multiplied by log2(e)."
+    usual = f"__expf({study.printer.text(argument)})"
+    return Idiom("exp", "Fast exponential", study.addresses_of(product, power), study.text(power), detail, usual)
+
+
+def _fast_division(study: Study, reciprocal: Value, product: Value) -> Idiom:
+    dividend = product.args[product.args[0] is reciprocal]
+    usual = infix(study.printer.operand(dividend), "/", study.printer.operand(reciprocal.args[0]), c.FLOAT).text
+    detail = "A product with an approximate reciprocal, as under fast math. It is not correctly rounded."
+    addresses = study.addresses_of(reciprocal, product)
+    return Idiom("float-division", "Fast float division", addresses, study.text(product), detail, usual)
 
 
 def _wide(study: Study, value: Value) -> Iterator[Idiom]:
     makers = study.makers[value]
-    is_address = study.types.of(value).kind == "pointer"
-    if is_address and len(makers) == 1 and "WIDE" in study.instruction(makers[0]).modifiers:
+    modifiers, is_address = study.instruction(makers[0]).modifiers, study.types.of(value).kind == "pointer"
+    halves = (subject for each in makers for subject in study.subjects[each] if subject.part != "whole")
+    if is_address and len(makers) == 1 and "WIDE" in modifiers:
         detail = "One IMAD.WIDE scales a 32-bit index by the element's size and adds it to a 64-bit pointer."
         yield Idiom("wide-address", "Address in one instruction", tuple(makers), study.text(value), detail)
-    elif (
-        any(len(study.subjects[each]) and study.subjects[each][0].part != "whole" for each in makers)
-        or "EX" in study.instruction(makers[0]).modifiers
-    ):
-        lower = (
-            producer
-            for each in makers
-            for register, found in study.dependencies.producers[each].items()
-            if register.is_predicate and not study.instruction(each).guard
-            for producer in found
-        )
-        detail = "Registers hold 32 bits, so it is done in halves" + (
-            ", with a predicate from the lower to the upper." if value.op in (Op.ADD, Op.SUB, Op.COMPARE) else "."
-        )
-        yield Idiom("64-bit", "64-bit arithmetic", tuple(sorted({*makers, *lower})), study.text(value), detail)
+    elif "EX" in modifiers or any(halves):
+        detail = "Registers hold 32 bits, so it is done in halves."
+        detail += " A predicate links the lower to the upper." * (value.op in (Op.ADD, Op.SUB, Op.COMPARE))
+        addresses = {*makers, *(lower for each in makers for lower in _carrying_into(study, each))}
+        yield Idiom("64-bit", "64-bit arithmetic", tuple(sorted(addresses)), study.text(value), detail)
+
+
+def _carrying_into(study: Study, address: int) -> Iterator[int]:
+    guard = study.instruction(address).guard
+    for register, producers in study.dependencies.producers[address].items():
+        if register.is_predicate and not (guard and guard.register == register):
+            yield from producers

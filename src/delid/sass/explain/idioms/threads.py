@@ -34,7 +34,7 @@ def find(study: Study, roles: Mapping[int, Role]) -> Iterator[Idiom]:
             detail = "One REDUX combines the values of all active lanes."
             yield Idiom("warp-reduction", "Warp reduction", study.addresses_of(value), study.text(value), detail)
         elif value.op is Op.ADD and value in study.makers and (axis := _global_index_axis(study, value)):
-            detail = f"Each thread's own position in the grid, along {axis}."
+            detail = f"The block's offset plus the thread's place in the block, along {axis}."
             yield Idiom("thread-index", "Global thread index", study.addresses_of(value), study.text(value), detail)
         elif value.op is Form.PHI and (step := _grid_stride(study, value)):
             detail = "The loop advances by the number of threads in the grid, so that any grid covers all the data."

@@ -1,0 +1,40 @@
+"""Words for the values that have no counterpart in the source: the stack, return addresses, the driver's fields."""
+
+from delid.sass.abi import FIELD_MEANINGS
+from delid.sass.analysis.addresses import first_shared_byte
+from delid.sass.analysis.saved_registers import STACK_POINTER
+from delid.sass.analysis.values import Form, Value
+from delid.sass.explain.study import Study
+from delid.sass.explain.subjects import Subject
+from delid.sass.instruction import INSTRUCTION_BYTES
+from delid.sass.ir.primitives import Op
+
+SLOW_RESULT = "the slow path's result"
+
+
+def housekeeping(study: Study, address: int, subject: Subject) -> str | None:
+    value = subject.value
+    if value.op is Form.BUILTIN:
+        return FIELD_MEANINGS.get(value.attr)
+    if value.op is Op.CONST:
+        return _constant(study, address, value.attr)
+    if value.op is Op.ADD and value.args[0].attr == "stack_pointer" and subject.registers == (STACK_POINTER,):
+        return f"make room for {study.types.addresses.frame_bytes} bytes on the stack"
+    if _is_slow_call(study, value):
+        return "take the slow path, which gets extreme operands right"
+    return SLOW_RESULT if value.op is Form.RESULT and _is_slow_call(study, value.args[0]) else None
+
+
+def _is_slow_call(study: Study, value: Value) -> bool:
+    return value.op is Form.CALL and value.attr.entry in study.routines
+
+
+def _constant(study: Study, address: int, bits: int) -> str | None:
+    if bits > address and bits - INSTRUCTION_BYTES in study.flow.calls:
+        return f"the return address, {bits:#06x}"
+    if "SR_CgaCtaId" in study.instruction(address).text:
+        return "the block's rank in its cluster, which places its shared memory"
+    # That rank, which is 0, is shifted and added to the start.
+    near = (address, *(user for user, _ in study.dependencies.consumers[address]))
+    is_placed = any(study.instruction(each).opcode.endswith("LEA") and study.is_move(each) for each in near)
+    return "the start of shared memory" if is_placed and bits == first_shared_byte(study.code) > 0 else None
