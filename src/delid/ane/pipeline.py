@@ -9,10 +9,12 @@ import onnx
 
 from delid.ane.chips import Chip, load_chip
 from delid.ane.compiler.graph.binding import Shapes, bind
+from delid.ane.compiler.graph.exactness import exact_nodes
 from delid.ane.compiler.graph.folding import fold
 from delid.ane.compiler.graph.fusion import fuse
 from delid.ane.compiler.graph.model import Graph
 from delid.ane.compiler.graph.patterns import recognise
+from delid.ane.compiler.graph.quantised import dequantise_products
 from delid.ane.compiler.linking import link
 from delid.ane.compiler.lowering import lower
 from delid.ane.compiler.ops.activations import is_activation
@@ -44,16 +46,17 @@ def _read(
 
 
 def load_graph(model: onnx.ModelProto, shapes: Shapes | None = None, progress: Progress = silent) -> Graph:
-    """Bind the shapes of a model from `load_model`, and evaluate what is constant. The nodes are still the model's."""
+    """Bind the shapes of a model from `load_model`, and evaluate what is constant. No nodes are joined yet."""
     annotations = read_annotations(model)
     binding = bind(model, shapes or {}, annotations.default_shapes)
     annotations.check_shapes(binding.shapes)
-    return fold(model, binding, progress)
+    return dequantise_products(fold(model, binding, progress))
 
 
 def compile_graph(graph: Graph, chip: Chip, annotations: Annotations, progress: Progress = silent) -> Program:
-    keep_apart = frozenset(annotations.cpu_nodes)
+    exact = exact_nodes(graph)
+    keep_apart = frozenset({*annotations.cpu_nodes, *exact})
     graph = fuse(recognise(graph, keep_apart), keep_apart, is_activation)
-    lowered = lower(graph, chip, annotations, progress)
+    lowered = lower(graph, chip, annotations, exact, progress)
     image, plan = link(graph, lowered, chip.name, annotations.states, progress)
     return Program(image, plan, chip)

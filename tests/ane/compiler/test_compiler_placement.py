@@ -53,9 +53,31 @@ def test_the_share_does_not_pass_over_products_whose_size_depends_on_the_data():
 def test_integer_sums_are_scaled_down_before_they_meet_fp16():
     nodes = """
         q, step, zero = DynamicQuantizeLinear(x); sums = MatMulInteger(q, w, zero); wide = Cast<to=1>(sums)
-        both = Mul(step, scale); small = Mul(wide, both); y = Relu(small)"""
-    cpu = {"q": "unsupported"} | dict.fromkeys(["sums", "wide", "both", "small"], "data-type")
-    check(nodes, {"x": positive(2, 64)}, cpu=cpu, w=np.full((64, 3), 100, np.int8), scale=1e-4)
+        small = Mul(wide, step); y = Relu(small)"""
+    cpu = {"q": "unsupported"} | dict.fromkeys(["sums", "wide", "small"], "data-type")
+    check(nodes, {"x": positive(2, 64)}, cpu=cpu, w=np.full((64, 3), 100, np.int8))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cpu"),
+    [
+        ("f = Cast<to=1>(n); h = Mul(f, half); r = Floor(h); y = Cast<to=7>(r)", "fhry"),
+        ("f = Cast<to=1>(n); y = Equal(f, odd)", "fy"),
+        ("m = MatMul(x, w); e = Abs(m); r = Ceil(e); c = CumSum(r, last); y = Cast<to=7>(c)", "rcy"),
+        ("m = MatMul(x, w); r = Ceil(m); c = CumSum(r, last); y = Less(c, odd)", "rcy"),
+        ("g = Greater(x, half); f = Cast<to=1>(g); s = ReduceSum(f); y = Cast<to=6>(s)", "fsy"),
+        ("m = MatMul(x, w); y = Cast<to=2>(m)", "y"),
+    ],
+)
+def test_indices_and_counts_are_not_rounded_to_fp16(nodes, cpu):
+    feed = {"n": np.arange(4090, 4110), "x": np.ones((4099, 1), np.float32)}
+    constants = {"half": 0.5, "odd": 4099.0, "w": [[1.0]], "last": 0}
+    check(nodes, feed, tolerance=0, cpu=dict.fromkeys(cpu, "data-type"), **constants)
+
+
+def test_scales_that_are_computed_give_the_size_that_they_give_in_float32():
+    feed = {"x": normal(1, 1, 1, 1000), "s": np.float32([1, 1, 1, 1.0012])}
+    check('a = Abs(s); y = Resize(x, "", a)', feed, cpu={"a": "data-type", "y": "dynamic-shape"})
 
 
 def test_shapes_that_depend_on_data_stay_on_the_cpu_unless_the_model_declares_them():

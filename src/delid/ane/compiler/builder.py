@@ -10,16 +10,27 @@ from typing import Any
 import numpy as np
 
 from delid.ane.chips import Chip
+from delid.ane.compiler.graph.quantised import Grid
 from delid.ane.compiler.mapping import CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, is_transposed, map_axes
 from delid.ane.compiler.placement import Rounding
 from delid.ane.compiler.rounding import Halves, measure_loss, to_fp16
 from delid.ane.compiler.steps import NO_ACTIVATION, Activation, Step, Unit
-from delid.ane.compiler.tensor import ELEMENT_BYTES, Buffer, Shape, Tensor, allocate, layout, longest_axis
+from delid.ane.compiler.tensor import (
+    ELEMENT_BYTES,
+    Buffer,
+    Shape,
+    Tensor,
+    allocate,
+    allocate_bytes,
+    layout,
+    longest_axis,
+)
 from delid.ane.descriptor import (
     NO_KERNEL,
     Axis,
     Bypass,
     Elementwise,
+    Format,
     Function,
     Kernel,
     KernelSection,
@@ -30,6 +41,9 @@ from delid.ane.descriptor import (
     Table,
 )
 from delid.ane.descriptor import Shape as TaskShape
+
+WHOLE_NUMBERS = 1536
+"""The middle of the range in which fp16 holds whole numbers only."""
 
 _BROADCAST_FLAGS = {DEPTH: Axis.D, CHANNEL: Axis.C, HEIGHT: Axis.H, WIDTH: Axis.W}
 
@@ -145,6 +159,14 @@ class Builder:
 
     def multiply(self, a: Tensor, b: Tensor, **settings: Any) -> Tensor:
         return self.planar(a, b, function=Function.MULTIPLY, **settings)
+
+    def quantise(self, x: Tensor, grid: Grid) -> Tensor:
+        """The codes of `x` as bytes, which only the cores may read. Storing them saturates."""
+        codes = self.planar(x, final_scale=1 / grid.step, epsilon=WHOLE_NUMBERS + grid.zero)
+        target = allocate_bytes(x.shape, Format.INT8 if grid.signed else Format.UINT8)
+        for source, result in map_axes([codes, target]):
+            self._planar_step([source], result, {"bias": -WHOLE_NUMBERS})
+        return target
 
     def reduce_into(
         self, target: Tensor, sources: Sequence[Tensor], axes: Sequence[int], reduction: Reduction, **settings: Any

@@ -44,10 +44,17 @@ def convolve(ane: Builder, x: Tensor, layer: Layer) -> Tensor:
         return _by_unfolding(ane, x, layer)
     if any(window.dilation > 1 and window.size > 1 for window in layer.windows):
         return _by_phases(ane, x, layer)
-    if any(window.before > LARGEST_WINDOW or window.after >= window.size for window in layer.windows):
+    if not _cores_can_pad(layer):
         x = pad(ane, x, [(0, 0), (0, 0), *((window.before, window.after) for window in layer.windows)])
         layer = replace(layer, windows=tuple(replace(window, before=0, after=0) for window in layer.windows))
     return _directly(ane, x, layer, (1,) * len(layer.windows))
+
+
+def _cores_can_pad(layer: Layer) -> bool:
+    grid = None if isinstance(layer.weights, Tensor) else layer.weights.input_grid
+    if grid and grid.zero:  # The cores pad with the byte 0, which is not the value 0 here.
+        return not any(window.before or window.after for window in layer.windows)
+    return all(window.before <= LARGEST_WINDOW and window.after < window.size for window in layer.windows)
 
 
 def kernel_limits(ane: Builder, rank: int) -> Shape:

@@ -10,6 +10,8 @@ from delid.ane.compiler.builder import Builder
 from delid.ane.compiler.graph.model import Array
 from delid.ane.compiler.graph.windows import Window
 from delid.ane.compiler.mapping import CHANNEL, DEPTH, GROUP, HEIGHT, LIMITS, WIDTH
+from delid.ane.compiler.placement import NotOnAne
+from delid.ane.compiler.rounding import to_fp16
 from delid.ane.compiler.steps import NO_ACTIVATION, Activation, Step, Unit
 from delid.ane.compiler.tensor import ROW, Shape, Tensor, allocate
 from delid.ane.compiler.weights import Streamed
@@ -50,6 +52,16 @@ class Product:
 
 
 def issue(ane: Builder, product: Product) -> None:
+    weights, activation = product.weights, product.activation
+    if isinstance(weights, Streamed) and weights.input_grid:
+        if to_fp16(scale := activation.scale * weights.post_scale).item() != scale:
+            raise NotOnAne("data-type", "the scales of its int8 sums are beyond the range of fp16")
+        source = ane.quantise(product.source, weights.input_grid)
+        product = replace(product, source=source, activation=replace(activation, scale=scale))
+    _issue_tiles(ane, product)
+
+
+def _issue_tiles(ane: Builder, product: Product) -> None:
     regions = list(_regions(product))
     positions = max(math.prod(region.result.shape[axis] for axis in SPATIAL) for region in regions)
     most = _most_channels(product, positions)
@@ -145,7 +157,7 @@ def _issue_in_halves(ane: Builder, product: Product) -> None:
             result=halves[-1],
             activation=NO_ACTIVATION,
         )
-        issue(ane, half)
+        _issue_tiles(ane, half)
     ane.copy(ane.activate(ane.add(*halves), product.activation), product.result)
 
 

@@ -1,7 +1,7 @@
 """Lower each node to steps, or find out why it has to run on the CPU."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import onnx
@@ -62,8 +62,11 @@ class LoweredGraph:
     kernel: bytes
 
 
-def lower(graph: Graph, chip: Chip, annotations: Annotations, progress: Progress) -> LoweredGraph:
-    lowerer = _Lowerer(graph, chip, annotations)
+def lower(
+    graph: Graph, chip: Chip, annotations: Annotations, exact: Mapping[str, Reason], progress: Progress
+) -> LoweredGraph:
+    """`exact` names the nodes that fp16 is too coarse for."""
+    lowerer = _Lowerer(graph, chip, annotations, exact)
     nodes: list[Lowered] = []
     for done, node in enumerate(graph.nodes):
         progress("lowering", done, len(graph.nodes))
@@ -73,11 +76,12 @@ def lower(graph: Graph, chip: Chip, annotations: Annotations, progress: Progress
 
 
 class _Lowerer:
-    def __init__(self, graph: Graph, chip: Chip, annotations: Annotations) -> None:
+    def __init__(self, graph: Graph, chip: Chip, annotations: Annotations, exact: Mapping[str, Reason]) -> None:
         self.ane = Builder(chip)
         self.imports: dict[str, Tensor] = {}
         self._graph = graph
         self._annotations = annotations
+        self._exact = exact
         self._on_ane: dict[str, Tensor] = {}
 
     def place(self, node: Node) -> Iterator[Lowered]:
@@ -129,6 +133,8 @@ class _Lowerer:
         outputs = [name for name in node.outputs if name]
         for name in (*(name for name in node.reads if name not in graph.constants), *outputs):
             _check_shape(self.ane.chip, name, graph.shape(name))
+        if reason := self._exact.get(node.name):
+            raise NotOnAne(reason.code, reason.text)
         results = LOWERINGS[node.kind](Site(graph, node, self.ane, self._tensor, self._annotations.weight_bits))
         tensors = dict(zip(node.outputs, [results] if isinstance(results, Tensor) else results, strict=False))
         for name in outputs:
@@ -164,7 +170,7 @@ class _Lowerer:
 
 
 def _is_part_of_integer_product(graph: Graph, name: str) -> bool:
-    """Dynamic quantisation casts its sums to float before it scales them down."""
+    """Sums that are cast to float, and the step of a dynamic quantisation, which may be below fp16's range."""
     producer = graph.producers.get(name)
     if producer and producer.kind == "Cast":
         producer = graph.producers.get(producer.inputs[0])

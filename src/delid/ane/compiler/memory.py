@@ -10,7 +10,7 @@ from typing import NamedTuple
 from delid.ane.compiler.mapping import CHANNEL, DEPTH, GROUP, HEIGHT, WIDTH, is_transposed
 from delid.ane.compiler.steps import Step, Unit
 from delid.ane.compiler.tensor import ELEMENT_BYTES, Buffer, Tensor
-from delid.ane.descriptor import CHAIN, L2, Dram, Place, Strides
+from delid.ane.descriptor import CHAIN, L2, Dram, Format, Place, Strides
 from delid.ane.descriptor.hardware import BARS, FIRST_TENSOR_BAR, KERNEL_BAR, L2_BYTES, L2_LINE
 
 SPILL_BAR = 2
@@ -43,9 +43,12 @@ class Memory:
         bar, start = self.addresses[x.buffer] if constant is None else (KERNEL_BAR, constant)
         transposed = is_transposed(x)
         axes = (GROUP, DEPTH, WIDTH if transposed else CHANNEL, HEIGHT)
-        strides = Strides(*(x.strides[axis] * ELEMENT_BYTES for axis in axes))
-        offset = start + x.offset * ELEMENT_BYTES
-        return L2(offset, strides, transposed) if bar is None else Dram(bar, offset, strides, transposed=transposed)
+        format = x.buffer.format
+        strides = Strides(*(x.strides[axis] * format.size for axis in axes))
+        offset = start + x.offset * format.size
+        if bar is None:
+            return L2(offset, strides, transposed)
+        return Dram(bar, offset, strides, format, transposed=transposed)
 
 
 class _Use(NamedTuple):
@@ -70,8 +73,8 @@ def plan_memory(calls: Sequence[Sequence[Step]], host_buffers: Iterable[Buffer])
     for buffer, its in uses.items():  # In the order of first use.
         if buffer in chained:
             continue
-        request = buffer.size * ELEMENT_BYTES, its[0].task, its[-1].task
-        if _can_stay_in_l2(its) and (offset := l2.take(*request)) is not None:
+        request = buffer.bytes, its[0].task, its[-1].task
+        if buffer.format is Format.FP16 and _can_stay_in_l2(its) and (offset := l2.take(*request)) is not None:
             addresses[buffer] = Address(None, STAGING.stop + offset)
         else:
             addresses[buffer] = Address(SCRATCH_BAR, dram.take(*request) or 0)
@@ -82,7 +85,7 @@ def _host_addresses(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, Address], i
     addresses, spill = {}, 0
     for bar, buffer in enumerate(buffers, FIRST_TENSOR_BAR):
         addresses[buffer] = Address(bar, 0) if bar < BARS else Address(SPILL_BAR, spill)
-        spill += buffer.size * ELEMENT_BYTES * (bar >= BARS)
+        spill += buffer.bytes * (bar >= BARS)
     return addresses, spill
 
 

@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from delid.ane.descriptor import Format
+
 Shape = tuple[int, ...]
 
 ELEMENT_BYTES = 2
@@ -23,11 +25,16 @@ class Buffer:
     """In elements."""
     kernel_offset: int | None = None
     """Where a constant lies in the kernel section."""
+    format: Format = Format.FP16
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.format.size
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """An fp16 view. Strides and offset count elements; an axis of size 1 has stride 0."""
+    """A view. Strides and offset count elements; an axis of size 1 has stride 0."""
 
     buffer: Buffer
     shape: Shape
@@ -136,6 +143,13 @@ def layout(shape: Shape, lane: int | None) -> tuple[Shape, int]:
 def allocate(shape: Shape, lane: int | None) -> Tensor:
     strides, size = layout(shape, lane)
     return Tensor(Buffer(size), shape, strides)
+
+
+def allocate_bytes(shape: Shape, format: Format) -> Tensor:
+    """A new 8-bit tensor with its last axis contiguous. Its rows too start on multiples of 64 bytes."""
+    line = ROW * ELEMENT_BYTES
+    strides, size = layout(with_item(shape, -1, -(-shape[-1] // line) * line), len(shape) - 1)
+    return Tensor(Buffer(size, format=format), shape, strides)
 
 
 def natural(shape: Shape) -> Tensor:

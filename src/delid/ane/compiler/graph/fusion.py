@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from delid.ane.compiler.graph.model import FLOAT_TYPES, Array, Graph, Node
+from delid.ane.compiler.graph.quantised import Grid, grid_of
 from delid.ane.compiler.placement import Member, Role
 
 EPILOGUE = "delid.epilogue"
 """The attribute under which a joined node has its `Epilogue`."""
+INPUT_GRID = "delid.input_grid"
+"""The attribute with the `Grid` to which a joined node quantises its input, for the int8 path."""
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _PRODUCTS = ("MatMul", "Gemm")
@@ -39,7 +42,7 @@ def fuse(graph: Graph, keep_apart: frozenset[str], is_activation: Callable[[Grap
         if not all(graph.shape(name) is not None for name in (*node.reads, *node.outputs)):
             continue
         joined = _join(graph, node, free, is_activation)
-        if len(joined.parts) > 1:
+        if len(joined.parts) > 1 or INPUT_GRID in joined.attributes:
             free.difference_update(joined.parts)
             replacements |= dict.fromkeys(joined.parts)
             replacements[joined.parts[-1]] = joined
@@ -54,6 +57,12 @@ def _join(graph: Graph, main: Node, free: set[Node], is_activation: Callable[[Gr
     if before and before in free and (pads := _pads_with(graph, main, before)):
         parts.insert(0, (before, "folded"))
         inputs, attributes["pads"] = (before.inputs[0], *inputs[1:]), pads
+    before = graph.producers.get(inputs[0])
+    if before and (grid := _input_grid(graph, main, before)):
+        attributes[INPUT_GRID] = grid
+        if before.parts and before in free and graph.only_reader(inputs[0]):
+            parts.insert(0, (before, "fused"))
+            inputs = (before.inputs[0], *inputs[1:])
 
     epilogue = Epilogue()
     while epilogue.activation is None:
@@ -73,6 +82,12 @@ def _join(graph: Graph, main: Node, free: set[Node], is_activation: Callable[[Gr
     attributes[EPILOGUE] = epilogue
     nodes = tuple(part for part, _ in parts)
     return Node(main.name, main.kind, inputs, nodes[-1].outputs, attributes, members, None, nodes)
+
+
+def _input_grid(graph: Graph, main: Node, before: Node) -> Grid | None:
+    """A transposed convolution has none: the zeros that it inserts would have to be the grid's."""
+    takes_bytes = main.kind in ("Conv", *_PRODUCTS) and main.inputs[1] in graph.int8_codes
+    return grid_of(graph, before) if takes_bytes and has_constant_weights(graph, main) else None
 
 
 def _can_activate(graph: Graph, main: Node, follower: Node, is_activation: Callable[[Graph, Node], bool]) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from delid.ane.compiler import tables
-from delid.ane.compiler.builder import Builder
+from delid.ane.compiler.builder import WHOLE_NUMBERS, Builder
 from delid.ane.compiler.ops.activations import absolute
 from delid.ane.compiler.ops.site import Site, lowers
 from delid.ane.compiler.placement import NotOnAne
@@ -14,8 +14,6 @@ from delid.ane.compiler.tensor import Tensor
 from delid.ane.descriptor import Condition, Function
 
 _LARGEST_POWER_BY_PRODUCTS = 64
-_WHOLE_NUMBERS = 1536
-"""The middle of the range in which fp16 holds whole numbers only."""
 _POWER_TABLES = {0.5: tables.SQRT, -0.5: tables.RSQRT}
 
 
@@ -147,11 +145,11 @@ def fake_quantize(op: Site) -> Tensor:
         stored = onnx.helper.tensor_dtype_to_np_dtype(declared)
     if scale is None or stored not in (np.int8, np.uint8) or op.attribute("block_size", 0):
         raise NotOnAne("data-type", "the ANE quantises only to 8 bits, with constant scales")
-    ane.note("activations stay in fp16, rounded to the 8-bit grid with ties upwards")
+    ane.note("values stay in fp16, rounded to the 8-bit grid with ties upwards")
     shape = (-1, *[1] * (op.x.rank - 1 - op.axis(1))) if scale.size > 1 else ()
     step = scale.astype(np.float64).reshape(shape)
-    origin = _WHOLE_NUMBERS + (np.zeros(()) if zero is None else zero.astype(np.float64).reshape(shape))
-    saturation = tables.clip(_WHOLE_NUMBERS + np.iinfo(stored).min, _WHOLE_NUMBERS + np.iinfo(stored).max)
+    origin = WHOLE_NUMBERS + (np.zeros(()) if zero is None else zero.astype(np.float64).reshape(shape))
+    saturation = tables.clip(WHOLE_NUMBERS + np.iinfo(stored).min, WHOLE_NUMBERS + np.iinfo(stored).max)
     if not shape:
         codes = ane.look_up(ane.planar(op.x, final_scale=float(1 / step), epsilon=float(origin)), saturation)
         return ane.planar(codes, bias=float(-origin), final_scale=float(step))

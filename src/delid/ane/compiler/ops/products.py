@@ -8,7 +8,7 @@ import numpy as np
 
 from delid.ane.compiler.builder import Builder
 from delid.ane.compiler.convolution import Layer, convolve, deconvolve
-from delid.ane.compiler.graph.fusion import channel_values, has_constant_weights
+from delid.ane.compiler.graph.fusion import INPUT_GRID, channel_values, has_constant_weights
 from delid.ane.compiler.graph.model import Array
 from delid.ane.compiler.graph.windows import Window, read_windows, split_padding
 from delid.ane.compiler.graph.work import einsum_terms
@@ -36,7 +36,8 @@ def _weights(op: Site, index: int, arrange: Callable[[Array], Array], bias: Arra
     """A constant input with the output channel first, and with what was folded into it."""
     name, epilogue = op.node.inputs[index], op.epilogue
     codes, bits = op.graph.int8_codes.get(name), op.weight_bits.get(op.node.name)
-    weights = Weights(name, op.graph.constants[name], None, codes, bits).rearranged(arrange)
+    weights = Weights(name, op.graph.constants[name], None, codes, bits, op.attribute(INPUT_GRID, None))
+    weights = weights.rearranged(arrange)
     values = weights.values
     gains = np.full(1, gain) * (1 if epilogue.gain is None else epilogue.gain)
     if (gains != 1).any():
