@@ -21,4 +21,5 @@ lint: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev,coreml]"
+	$(BIN)/python -m compileall -q src
 	touch $@

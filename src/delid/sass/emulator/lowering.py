@@ -92,7 +92,8 @@ class Lowering:
         arguments = list(map(self.value_with_any_nan if node.op in _IGNORES_PAYLOAD else self.value, node.args))
         rule = pure.RULES[node.op]
         result = rule(node, *arguments)
-        if node.op in _MAKES_NAN and node.type is Ty.F32:
+        # Narrowing an F64 keeps the top of a NaN's payload.
+        if node.op in _MAKES_NAN and node.type is Ty.F32 and node.args[0].type is not Ty.F64:
             exact = floats.canonical(result)
             self._with_any_nan[exact.name] = result
             return exact
