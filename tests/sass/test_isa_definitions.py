@@ -76,6 +76,28 @@ def test_folding_a_truth_table_keeps_its_value(table, operands):
     assert values[result] == truth_table(table, *(bits[operand] for operand in operands)) % 2**32
 
 
+@pytest.mark.parametrize(
+    ("text", "a", "b", "expected"),
+    [
+        ("FMUL R0, R2, R3", 0x3F7FFFFF, 0x00800000, [0x00800000]),
+        ("FMUL.FTZ R0, R2, R3", 0x3F7FFFFF, 0x00800000, [0]),
+        ("FMUL.FTZ R0, R2, R3", 0x3F7FFFFE, 0x00800001, [0x00800000]),
+        ("F2F.FTZ.F32.F64 R0, R2", 0xE0000000, 0x380FFFFF, [0]),
+        ("F2F.FTZ.F32.F64 R0, R2", 0xF0000000, 0x380FFFFF, [0x00800000]),
+        ("F2F.F32.F64 R0, R2", 0, 0xFFF41234, [0xFFE091A0]),
+        ("F2F.F64.F32 R0, R2", 0xFF812345, 0, [0xA0000000, 0xFFF82468]),
+        ("HADD2.F32 R0, -RZ, R2.H0_H0", 0xFD23, 0, [0x7FFFFFFF]),
+        ("DADD R0, -RZ, -R2", 0, 0xFFF81234, [0, 0xFFF81234]),
+        ("FADD.SAT R0, R2, R3", 0x80000000, 0x80000000, [0]),
+        ("FMNMX R0, R2, R3, PT", 0x80000000, 0, [0x80000000]),
+    ],
+)
+def test_corners_of_flushing_and_nan(text, a, b, expected):
+    results = [value for _, value in meaning(text).writes]
+    values = evaluate(results, {Register("R", 2): a, Register("R", 3): b})
+    assert [values[each] for each in results] == expected
+
+
 def test_the_same_text_elsewhere_keeps_its_own_targets_and_payloads():
     assert [meaning("BRA `(.L_x_0)", labels={".L_x_0": at}).actions[0].attr for at in (16, 32)] == [16, 32]
     assert [formula(meaning("BRX R0 -0x10", address=at)) for at in (0, 16)] == [

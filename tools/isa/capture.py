@@ -106,7 +106,11 @@ class Recorder:
         if self._launch is None:
             return
         (description, buffers), self._launch = self._launch, None
-        cubin = next(cubin for cubin in reversed(self._cubins) if b".text." + symbol + b"\0" in cubin)
+        holders = {cubin for cubin in self._cubins if b".text." + symbol + b"\0" in cubin}
+        if len(holders) != 1:
+            # CuPy and Triton give different kernels one name, and a launch does not say which cubin it is from.
+            return
+        (cubin,) = holders
         path = f"cubins/{hashlib.sha256(cubin).hexdigest()[:12]}.cubin.xz"
         if (path, symbol) in self._symbols:
             return

@@ -10,12 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from tools.isa import suite
-from tools.isa.forms import find_forms, opcode_of
+from tools.isa.forms import forms_of
 from tools.isa.harness import Harness
 from tools.isa.operands import operand_type, rows_of
 from tools.units import device
-
-_FAULTS_PER_OPCODE = 3
 
 
 def _answer(harness, forms, pipe):
@@ -42,7 +40,7 @@ def _until_fault(harness, forms):
 
 
 def measure(sm, forms, kept_rows):
-    harness, waiting, faults = Harness(sm), list(forms.items()), []
+    harness, waiting = Harness(sm), list(forms.items())
     while waiting:
         for after in _until_fault(harness, waiting):
             word, text = waiting.pop(0)
@@ -52,18 +50,18 @@ def measure(sm, forms, kept_rows):
                 yield suite.Form(text, word, suite.checksum(answers), answers[:kept_rows])
             else:
                 print(f"{text}: wrote outside its destinations")
-        faults += [opcode_of(text) for _, text in waiting[:1]]
-        waiting = [form for form in waiting[1:] if faults.count(opcode_of(form[1])) < _FAULTS_PER_OPCODE]
+        waiting = waiting[1:]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=suite.FOLDER)
-    parser.add_argument("--rows", type=int, default=64, help="rows to store in full, beside the checksum of all")
+    parser.add_argument("--rows", type=int, default=24, help="rows to store in full, beside the checksum of all")
     options = parser.parse_args()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         name, sm = pool.apply(device.device_name), pool.apply(architecture)
-    forms = list(measure(sm, find_forms(sm), options.rows))
+    forms = list(measure(sm, forms_of(sm), options.rows))
+    options.folder.mkdir(parents=True, exist_ok=True)
     suite.save(options.folder / f"suite_sm{sm}.xz", name, sm, forms)
     print(f"{len(forms)} forms measured on {name}")
 

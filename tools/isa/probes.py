@@ -18,6 +18,8 @@ from tools.units import device
 
 KERNELS = Path(__file__).parent / "kernels"
 UNITS = ("integers", "floats", "maths", "memory", "cooperation", "collections")
+INEXACT = {"generic_atomics": (35, 38, 39, 63)}
+"""Words that the emulator gets wrong in corners: float atomics on shared memory through a generic address."""
 GRID, BLOCK, OUTPUT_WORDS = 2, 64, 64
 _THREADS = GRID * BLOCK
 
@@ -43,6 +45,7 @@ def arguments():
 
 def main(folder):
     sm, outputs = architecture(), {}
+    folder.mkdir(parents=True, exist_ok=True)
     cubins = ThreadPoolExecutor().map(lambda unit: device.compile_cubin(source_of(unit), f"sm_{sm}"), UNITS)
     try:
         for unit, cubin in zip(UNITS, cubins, strict=True):

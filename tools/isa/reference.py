@@ -20,8 +20,8 @@ _INTRODUCTION = """\
 Each formula is the graph that delid explains and runs for the example beside it. It is written in the primitives of
 `src/delid/sass/ir/primitives.py`. `{R1, R0}` joins two values, the upper first.
 
-Opcodes in one row share a definition. The evidence is that of the first. "Forms" counts the combinations of
-modifiers and operands for which the tests replay a GPU's answers.
+Opcodes in one row share a definition. The evidence is that of the first. A form is a combination of
+modifiers and kinds of operand, for which the tests replay a GPU's answers.
 """
 
 
@@ -45,7 +45,7 @@ def _row(definition, example, forms):
     cells = [", ".join(definition.names), definition.summary]
     if example:
         cells += [_code([example.text]), _code(formula(isa.semantics(example, 90))) or "no effect on results"]
-    cells.append(str(definition.evidence) + (f" ({forms} forms)" if forms else ""))
+    cells.append(f"measured: {forms} forms in the hardware suite" if forms else str(definition.evidence))
     return f"| {' | '.join(cells)} |"
 
 

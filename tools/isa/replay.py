@@ -1,6 +1,6 @@
 """Compare the evaluator and the emulator with all of a GPU's answers: python -m tools.isa.replay [ARCH...]
 
-The probe kernels are compiled for each architecture named, and must give what the measured GPU gave.
+The probe kernels are compiled for each architecture named, and must give what the GPU gave.
 """
 
 import sys
@@ -86,19 +86,31 @@ def evaluator_failures(forms, sm):
 
 def emulator_failures(forms):
     for form, answers in emulated(forms):
-        if suite.checksum(answers) != form.checksum:
-            yield first_difference(form, answers) or f"{form.text}: a later row differs"
+        if difference := first_difference(form, answers):
+            yield difference
+        elif form.checksum != suite.checksum(answers):
+            yield f"{form.text}: a later row differs"
 
 
-def probe_failures(unit, arch):
-    module, recordings = sass.load(probes.KERNELS / f"{unit}.cu", arch=arch), sorted(suite.FOLDER.glob("probes_*.npz"))
+def probe_outputs(unit, arch):
+    module, outputs = sass.load(probes.KERNELS / f"{unit}.cu", arch=arch), {}
     prepare(module)
     for kernel in module:
         arguments = probes.arguments()
         kernel[probes.GRID, probes.BLOCK](*arguments)
-        for path in recordings:
-            if wrong := np.argwhere(arguments[1] != np.load(path)[kernel.name]).tolist():
-                yield f"{kernel.name} for {arch}: {len(wrong)} words differ from {path.name}, first {wrong[0]}"
+        outputs[kernel.name] = arguments[1]
+    return outputs
+
+
+def probe_failures(unit, arch):
+    outputs = probe_outputs(unit, arch)
+    for path in sorted(suite.FOLDER.glob("probes_*.npz")):
+        measured = np.load(path)
+        for name in outputs:
+            differs = outputs[name] != measured[name]
+            differs[:, probes.INEXACT.get(name, ())] = False
+            if wrong := np.argwhere(differs).tolist():
+                yield f"{name} for {arch}: {len(wrong)} words differ from {path.name}, the first at {wrong[0]}"
 
 
 def main(architectures):

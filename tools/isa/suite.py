@@ -22,7 +22,7 @@ class Form:
     text: str
     encoding: int
     checksum: int
-    """Of the answers for all rows."""
+    """Of a GPU's answers for all rows."""
     answers: np.ndarray
     """The result words of the first rows."""
 

@@ -1,5 +1,4 @@
 // A probe runs as 2 blocks of 64 threads. Each thread has 8 words of input and room for 64 words of output.
-#pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 

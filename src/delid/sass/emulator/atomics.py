@@ -60,7 +60,9 @@ def _combine(operation: str, old: Value, value: Value) -> Value:
     if old.type is I32:
         result = _combine_floats(name, Ty.F32, variant == "ftz", old.bitcast(F32), value.bitcast(F32))
         return bits_of(floats.canonical(result))
-    return bits_of(_combine_floats(name, Ty.F64, False, old.bitcast(F64), value.bitcast(F64)))
+    result = bits_of(_combine_floats(name, Ty.F64, False, old.bitcast(F64), value.bitcast(F64)))
+    # The adder in the L2 cache does not quiet a NaN operand.
+    return value.bitcast(F64).is_nan().select(value, result) if name == "fadd" else result
 
 
 def _combine_floats(name: str, type: Ty, ftz: bool, old: Value, value: Value) -> Value:

@@ -36,10 +36,35 @@ def arithmetic(op: Op, type: Ty, mode: FloatMode, *operands: Value) -> Value:
         values = [flush(value, type) for value in values]
     if mode.scale:
         exact = values[0].cast("fpext", F64) * values[1].cast("fpext", F64) * 2.0**mode.scale
-        result = _rounded(mode.rounding, _convert, ("fptrunc", F32), F32, exact)
-    else:
-        result = _rounded(mode.rounding, _compute, (op,), values[0].type.scalar, *values)
+        return _to_single(mode, exact)
+    result = _rounded(mode.rounding, _compute, (op,), values[0].type.scalar, *values)
+    if mode.ftz and op is Op.FADD:
+        result = flush(result, type)
+    elif mode.ftz:
+        doubled = [value if index == 1 else value + value for index, value in enumerate(values)]
+        result = _flush_result(result, _rounded(mode.rounding, _compute, (op,), F32, *doubled), type)
     return _finish(_pass_nan(result, values) if type is Ty.F64 else result, type, mode)
+
+
+def _flush_result(result: Value, doubled: Value, type: Ty) -> Value:
+    """What counts is the result rounded to full precision, which twice the result has at the edge of the range."""
+    format, bits = FORMATS[type], bits_of(result)
+    is_tiny = (bits_of(doubled) & format.nan) < 2 * format.smallest_normal
+    return is_tiny.select(bits & format.sign, bits).bitcast(result.type.scalar)
+
+
+def _to_single(mode: FloatMode, value: Value) -> Value:
+    result = _rounded(mode.rounding, _convert, ("fptrunc", F32), F32, value)
+    if mode.ftz:
+        result = _flush_result(result, _rounded(mode.rounding, _convert, ("fptrunc", F32), F32, value + value), Ty.F32)
+    return _finish(result, Ty.F32, mode)
+
+
+def _to_narrow(type: Ty, mode: FloatMode, value: Value) -> Value:
+    result = narrow(value, type, mode.rounding)
+    if mode.ftz:
+        result = _flush_result(result, narrow(value + value, type, mode.rounding), type)
+    return _finish(result, type, mode)
 
 
 def _compute(op: Op, *values: Value) -> Value:
@@ -89,7 +114,7 @@ def _half_arithmetic(op: Op, type: Ty, mode: FloatMode, *operands: Value) -> Val
         # Its products can leave binary32's range.
         values = [value.cast("fpext", F64) for value in values]
     result = _odd_sum(values[0] * values[1], values[2]) if op is Op.FMA else _compute(op, *values)
-    return _finish(narrow(result, type, mode.rounding), type, mode)
+    return _to_narrow(type, mode, result)
 
 
 def _odd_sum(a: Value, b: Value) -> Value:
@@ -103,8 +128,6 @@ def _odd_sum(a: Value, b: Value) -> Value:
 
 
 def _finish(value: Value, type: Ty, mode: FloatMode) -> Value:
-    if mode.ftz:
-        value = flush(value, type)
     if not (mode.saturate or mode.relu or mode.finite):
         return value
     format, bits = FORMATS[type], bits_of(value)
@@ -154,10 +177,8 @@ def float_to_float(source: Ty, target: Ty, mode: FloatMode, value: Value) -> Val
         return outlined(_to_narrow_float, (source, target, mode), host.vector(value.type.lanes), value)
     wide = widen(flush(value, source) if mode.ftz and source is not Ty.F64 else value, source)
     if wide.type.bits > host.bits:
-        result = _rounded(mode.rounding, _convert, ("fptrunc", F32), F32, wide)
-    else:
-        result = wide.cast("fpext", host)
-    return _finish(result, target, mode)
+        return _to_single(mode, wide)
+    return _finish(wide.cast("fpext", host), target, mode)
 
 
 def _to_narrow_float(source: Ty, target: Ty, mode: FloatMode, value: Value) -> Value:
@@ -166,7 +187,14 @@ def _to_narrow_float(source: Ty, target: Ty, mode: FloatMode, value: Value) -> V
         largest = widen(value.function.const(native_type(target), FORMATS[target].nan - 1), target)
         largest = largest.cast("fpext", wide.type.scalar)
         wide = wide.is_nan().select(wide, wide.minimum(largest).maximum(-largest))
-    return _finish(narrow(wide, target, mode.rounding), target, mode)
+    result = _to_narrow(target, mode, wide)
+    return wide.is_nan().select(_narrow_nan(target, bits_of(wide)), result) if source is Ty.F64 else result
+
+
+def _narrow_nan(target: Ty, bits: Value) -> Value:
+    old, new = FORMATS[Ty.F64], FORMATS[target]
+    payload = ((bits | _QUIET_BIT) & old.smallest_normal - 1) >> old.fraction_bits - new.fraction_bits
+    return (payload | new.infinity | (bits >> 63) * new.sign).trunc(native_type(target))
 
 
 def float_to_int(source: Ty, target: Ty, signed: bool, mode: FloatMode, value: Value) -> Value:

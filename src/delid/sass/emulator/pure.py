@@ -6,8 +6,9 @@ from functools import reduce
 from delid.jit import I32, Value, outlined
 from delid.jit.types import integer
 from delid.sass.emulator import floats
-from delid.sass.emulator.formats import bits_of, flush, native_type
+from delid.sass.emulator.formats import bits_of, flush, native_type, widen
 from delid.sass.emulator.mufu import mufu
+from delid.sass.ir.floats import FAST_DIVISION
 from delid.sass.ir.graph import Node
 from delid.sass.ir.numbers import FORMATS
 from delid.sass.ir.primitives import Op, Ty
@@ -90,17 +91,18 @@ def _compare(node: Node, a: Value, b: Value) -> Value:
 
 
 def _change_sign(node: Node, value: Value) -> Value:
-    if value.type.is_float:
-        return -value if node.op is Op.FNEG else abs(value)
     sign = 1 << node.type.bits - 1
-    return value ^ sign if node.op is Op.FNEG else value & ~sign
+    if value.type.is_float:
+        changed = -value if node.op is Op.FNEG else abs(value)
+    else:
+        changed = value ^ sign if node.op is Op.FNEG else value & ~sign
+    return widen(value, node.type).is_nan().select(value, changed) if node.attr or node.type is Ty.F64 else changed
 
 
 def _division_check(node: Node, a: Value, b: Value) -> Value:
-    """Errs on the side of the slow path, which is always right."""
-    top, bottom = (bits_of(value) >> 23 & 0xFF for value in (a, b))
-    bias = FORMATS[Ty.F32].bias
-    return (top < 25) | (top > 254) | (bottom < 3) | (bottom > 251) | (abs(top - bottom) > bias - 3)
+    top, bottom = ((bits_of(value) >> 23 & 0xFF) - FORMATS[Ty.F32].bias for value in (a, b))
+    exponents = zip((top, bottom, top - bottom), FAST_DIVISION, strict=True)
+    return reduce(Value.__or__, ((exponent - span.start).above(len(span) - 1) for exponent, span in exponents))
 
 
 def _pack(node: Node, low: Value, high: Value) -> Value:

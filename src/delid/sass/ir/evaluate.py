@@ -7,7 +7,7 @@ from typing import Any
 from delid.sass.instruction import Register
 from delid.sass.ir import floats
 from delid.sass.ir.graph import Node, walk
-from delid.sass.ir.numbers import FORMATS, flush, to_signed
+from delid.sass.ir.numbers import flush, to_signed
 from delid.sass.ir.primitives import Comparison, Op, Ty
 
 
@@ -86,8 +86,8 @@ _RULES: dict[Op, Callable[..., int]] = {
     Op.FADD: lambda to, of, mode, a, b: floats.arithmetic(Op.FADD, to, mode, a, b),
     Op.FMUL: lambda to, of, mode, a, b: floats.arithmetic(Op.FMUL, to, mode, a, b),
     Op.FMA: lambda to, of, mode, a, b, c: floats.arithmetic(Op.FMA, to, mode, a, b, c),
-    Op.FNEG: lambda to, of, _, a: a ^ FORMATS[of].sign,
-    Op.FABS: lambda to, of, _, a: a & ~FORMATS[of].sign,
+    Op.FNEG: lambda to, of, spares_nan, a: floats.with_sign(Op.FNEG, of, spares_nan, a),
+    Op.FABS: lambda to, of, spares_nan, a: floats.with_sign(Op.FABS, of, spares_nan, a),
     Op.FLUSH: lambda to, of, _, a: flush(of, a),
     Op.FMIN: lambda to, of, nan_wins, a, b: floats.extreme(Op.FMIN, of, nan_wins, a, b),
     Op.FMAX: lambda to, of, nan_wins, a, b: floats.extreme(Op.FMAX, of, nan_wins, a, b),

@@ -8,6 +8,8 @@ from delid.sass.ir.primitives import FloatMode, Op, Rounding, Ty
 
 QUIET_BIT_F64 = 1 << 51
 INVALID_F64 = 0xFFF8 << 48
+FAST_DIVISION = (range(-102, 128), range(-125, 125), range(-124, 127))
+"""The exponents of dividend, divisor and quotient that FCHK lets through. Measured on an H200 for all pairs."""
 
 
 def read(type: Ty, bits: int, ftz: bool = False) -> float:
@@ -55,13 +57,20 @@ def _result(type: Ty, exact: Fraction | float, mode: FloatMode) -> int:
     if exact != exact:
         return 0 if mode.saturate else format.nan
     bits = encode(type, exact, mode.rounding)
-    if mode.ftz:
-        bits = flush(type, bits)
+    if mode.ftz and encode(type, 2 * exact, mode.rounding) & format.nan < 2 * format.smallest_normal:
+        # Rounded to full precision, it is below the normal range.
+        bits &= format.sign
     if (mode.saturate or mode.relu) and bits & format.sign:
         return 0
     if mode.saturate:
         return min(bits, format.one)
     return bits & format.sign | min(bits & format.nan, format.largest) if mode.finite else bits
+
+
+def with_sign(op: Op, type: Ty, spares_nan: bool | None, bits: int) -> int:
+    if (spares_nan or type is Ty.F64) and math.isnan(decode(type, bits)):
+        return bits
+    return bits ^ FORMATS[type].sign if op is Op.FNEG else bits & ~FORMATS[type].sign
 
 
 def extreme(op: Op, type: Ty, nan_wins: bool, a: int, b: int) -> int:
@@ -81,7 +90,7 @@ def round_to_whole(type: Ty, mode: FloatMode, bits: int) -> int:
 
 def to_float(source: Ty, target: Ty, mode: FloatMode, bits: int) -> int:
     value = read(source, bits, mode.ftz)
-    if math.isnan(value) and {source, target} == {Ty.F32, Ty.F64}:
+    if math.isnan(value) and Ty.F64 in (source, target):
         return _converted_nan(source, target, bits)
     return _result(target, value, mode)
 
@@ -106,4 +115,4 @@ def from_integer(source: Ty, target: Ty, signed: bool, mode: FloatMode, bits: in
 
 def needs_slow_division(dividend: int, divisor: int) -> bool:
     a, b = ((bits >> 23 & 0xFF) - 127 for bits in (dividend, divisor))
-    return not (-103 < a < 128 and -126 < b < 125 and -125 < a - b < 127)
+    return not all(exponent in span for exponent, span in zip((a, b, a - b), FAST_DIVISION, strict=True))

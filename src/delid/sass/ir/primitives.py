@@ -43,7 +43,7 @@ class FloatMode:
 
     rounding: Rounding = Rounding.NEAREST
     ftz: bool = False
-    """Subnormal inputs and results become zeros of the same sign."""
+    """Subnormal inputs become zeros of the same sign, as do results that are subnormal at full precision."""
     saturate: bool = False
     """Clamp to [+0, 1]; NaN gives +0."""
     relu: bool = False
@@ -139,13 +139,13 @@ class Op(Enum):
     ITEM = auto()
     """(words) [index]: B32"""
 
-    # Arithmetic gives a NaN as all ones but the sign. In F64 a NaN operand is quieted and passed on.
+    # Arithmetic gives a NaN as all ones but the sign. In F64 a NaN operand is quieted and passed on: b, else c, else a.
     FADD = auto()
     """(a, b) [FloatMode]: like FMUL and FMA, in F16, BF16, F32 or F64."""
     FMUL = auto()
     FMA = auto()
     FNEG = auto()
-    """Changes the sign bit alone, as does FABS."""
+    """(a) [True to leave a NaN as it is, which F64 always does]: changes the sign bit alone, as does FABS."""
     FABS = auto()
     FLUSH = auto()
     """(a): a subnormal becomes a zero of the same sign."""
@@ -155,7 +155,7 @@ class Op(Enum):
     ROUND = auto()
     """(a) [FloatMode]: to a whole number, in the same type."""
     FLOAT_TO_FLOAT = auto()
-    """(a) [FloatMode]"""
+    """(a) [FloatMode]: to or from F64, a NaN keeps its sign and the top of its payload."""
     FLOAT_TO_INT = auto()
     """(a) [(signed, FloatMode)]: saturates. NaN gives 0, or the top bit alone if either type has 64 bits."""
     INT_TO_FLOAT = auto()

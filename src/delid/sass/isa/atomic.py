@@ -8,7 +8,7 @@ from delid.sass.isa.builder import DISCARD, Builder
 from delid.sass.isa.expr import ALWAYS, Expr, number, pack
 from delid.sass.isa.mbarrier import arrive_on_ampere
 from delid.sass.isa.memory import place, space_of
-from delid.sass.isa.registry import COMPILED, RECORDED, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
 _INTEGERS = {"32": Ty.B32, "S32": Ty.B32, "64": Ty.B64, "S64": Ty.B64}
 # The type and the number of the elements, and the suffix of the primitive's operation.
@@ -73,7 +73,7 @@ def atomic(i: Builder) -> None:
     i.write(done, ALWAYS)
 
 
-@opcode("RED", "REDG", evidence=COMPILED)
+@opcode("RED", "REDG", evidence=RECORDED)
 def reduction(i: Builder) -> None:
     """Change a value in global memory in one step, and return nothing."""
     _update(i, Space.GLOBAL)

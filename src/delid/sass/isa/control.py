@@ -24,7 +24,7 @@ def branch(i: Builder) -> None:
     i.act(Op.BRANCH, condition, attr=i.target())
 
 
-@opcode("BRX", "BRXU", evidence=COMPILED)
+@opcode("BRX", "BRXU", evidence=RECORDED)
 def branch_indirect(i: Builder) -> None:
     """Jump to a computed place, as a `switch` does through its table."""
     offset = i.source()
@@ -112,7 +112,7 @@ def yield_(i: Builder) -> None:
     i.act(Op.YIELD)
 
 
-@opcode("NANOSLEEP", evidence=COMPILED)
+@opcode("NANOSLEEP", evidence=RECORDED)
 def sleep(i: Builder) -> None:
     """Sleep for about so many nanoseconds."""
     i.hints("WARP", "SYNCS", "RAND", "CLEAR")

@@ -2,10 +2,10 @@
 
 from delid.sass.ir.primitives import FloatMode, Op, Rounding, Ty
 from delid.sass.isa.builder import Builder
-from delid.sass.isa.expr import Expr, make, number, pack
+from delid.sass.isa.expr import Expr, make, pack
 from delid.sass.isa.floating import ROUNDINGS, is_nan
 from delid.sass.isa.integer import TYPES, saturated
-from delid.sass.isa.registry import COMPILED, RECORDED, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
 _FLOATS = {type.name: type for type in Ty if type.is_float}
 _TO_WHOLE = {"TRUNC": Rounding.ZERO, "FLOOR": Rounding.DOWN, "CEIL": Rounding.UP}
@@ -27,10 +27,12 @@ def float_to_integer(i: Builder) -> None:
     mode = FloatMode(i.choice(_TO_WHOLE, Rounding.NEAREST), i.flag("FTZ"))
     d, a = i.register(), i.source(source)
     result = make(Op.FLOAT_TO_INT, target, a, attr=(signed, mode))
+    if target.bits < 32:
+        result = result.resize(Ty.B32, signed)
     nan_to_zero = i.flag("NTZ")
-    if nan_to_zero == (64 in (source.bits, target.bits)):
-        result = is_nan(a).select(number(0 if nan_to_zero else 1 << target.bits - 1, target), result)
-    i.write(d, result.resize(Ty.B32, signed) if target.bits < 32 else result)
+    if nan_to_zero == (64 in (source.bits, target.bits)) or (target.bits < 32 and not nan_to_zero):
+        result = is_nan(a).select(result.like(0 if nan_to_zero else 1 << target.bits - 1), result)
+    i.write(d, result)
 
 
 @opcode("FRND", "UFRND", evidence=RECORDED)
@@ -45,7 +47,14 @@ def float_to_float(i: Builder) -> None:
     """Convert a float to another format."""
     target, source = i.choice(_FLOATS), i.choice(_FLOATS)
     mode = FloatMode(i.choice(ROUNDINGS, Rounding.NEAREST), i.flag("FTZ"))
-    i.write(i.register(), make(Op.FLOAT_TO_FLOAT, target, i.source(source), attr=mode))
+    d, a = i.register(), i.source(source)
+    i.write(d, make(Op.FLOAT_TO_FLOAT, target, _sparing_nan(a) if target is Ty.F64 else a, attr=mode))
+
+
+def _sparing_nan(operand: Expr) -> Expr:
+    """The binary64 unit leaves a NaN's sign alone."""
+    plain = operand.argument_of(Op.FNEG) or operand.argument_of(Op.FABS)
+    return make(operand.node.op, operand.type, _sparing_nan(plain), attr=True) if plain else operand
 
 
 @opcode("F2FP", "UF2FP", evidence=RECORDED)
@@ -53,6 +62,8 @@ def convert_pair(i: Builder) -> None:
     """Convert two floats to another format, and pack them in one register."""
     target, source = i.choice(_FLOATS, Ty.F16), i.choice(_FLOATS, Ty.F32)
     mode = FloatMode(i.choice(ROUNDINGS, Rounding.NEAREST), relu=i.flag("RELU"), finite=i.flag("SATFINITE"))
+    if target.bits == 8 and not mode.finite:
+        i.reject(f"form of {i.opcode}.{target.name} without SATFINITE")
     layout = i.one_of("PACK_AB", "PACK_B", "UNPACK_B", "MERGE_C", "PACK_AB_MERGE_C", "UNPACK_B_MERGE_C")
     d = i.register()
     if layout.startswith("UNPACK_B") and source.bits <= 16:
@@ -65,7 +76,7 @@ def convert_pair(i: Builder) -> None:
     i.write(d, pack(result.resize(Ty.B16), i.source(Ty.B16)) if layout.endswith("MERGE_C") else result)
 
 
-@opcode("I2I", "UI2I", evidence=COMPILED)
+@opcode("I2I", "UI2I", evidence=RECORDED)
 def narrow_integer(i: Builder) -> None:
     """Clamp an integer to the range of a narrower type."""
     bits, signed = i.choice(_PACKED_INTEGERS)
@@ -78,7 +89,7 @@ def _pack_below(rest: Expr, a: Expr, b: Expr, bits: int) -> Expr:
     return rest << 2 * bits | (a & mask) << bits | b & mask
 
 
-@opcode("I2IP", "UI2IP", evidence=COMPILED)
+@opcode("I2IP", "UI2IP", evidence=RECORDED)
 def pack_integers(i: Builder) -> None:
     """Clamp two integers to a narrow type, and shift them into a third."""
     bits, signed = i.choice(_PACKED_INTEGERS)
@@ -87,7 +98,7 @@ def pack_integers(i: Builder) -> None:
     i.write(d, _pack_below(c, saturated(a, bits, signed), saturated(b, bits, signed), bits))
 
 
-@opcode("F2IP", "UF2IP", evidence=COMPILED)
+@opcode("F2IP", "UF2IP", evidence=RECORDED)
 def pack_floats_as_bytes(i: Builder) -> None:
     """Convert two floats to clamped bytes, and pack them below half of a third register."""
     i.require("F32", "NTZ")

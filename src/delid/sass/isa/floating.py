@@ -140,15 +140,16 @@ def compare(i: Builder) -> None:
     (a, b), other = i.sources(2, _type(i)), i.predicate()
     if i.opcode == "DSETP" and (wanted := i.one_of("MIN", "MAX", default="")):
         best = make(Op.FMIN if wanted == "MIN" else Op.FMAX, Ty.F64, a, b, attr=False)
-        first, second = best.bits.compare("eq", a.bits) & ~is_nan(a), is_nan(a) & is_nan(b)
-    else:
-        first = comparison(i)(a, b)
-        second = ~first
-    i.write(p, combine(first, other))
-    i.write(q, combine(second, other))
+        first_wins = best.bits.compare("eq", a.bits) if wanted == "MIN" else best.bits.compare("ne", b.bits)
+        i.write(p, combine(first_wins & ~is_nan(a), other))
+        i.write(q, is_nan(a) & is_nan(b))
+        return
+    holds = comparison(i)(a, b)
+    i.write(p, combine(holds, other))
+    i.write(q, combine(~holds, other))
 
 
-@opcode("FSET", "UFSET", evidence=COMPILED)
+@opcode("FSET", "UFSET", evidence=RECORDED)
 def compare_to_float(i: Builder) -> None:
     """Compare two floats, giving 1.0 or 0.0."""
     i.require("BF")

@@ -22,7 +22,7 @@ _SUFFIXES = {
     "H1": "the upper half",
     "H0_H0": "the lower half, for both halves",
     "H1_H1": "the upper half, for both halves",
-    "H0_NH1": "the upper half is negated",
+    "H0_NH1": "the halves swapped, and the new lower one negated",
     "F32": "one binary32 value, for both parts",
     "F32x2": "two binary32 values, in a pair of registers",
     "HI_LO": "in their own order",

@@ -11,9 +11,9 @@ from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, pack
 from delid.sass.isa.floating import comparison, extreme_operation, operation
 from delid.sass.isa.integer import combiner
-from delid.sass.isa.registry import COMPILED, RECORDED, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
-_SWIZZLES = {"H1_H0": ("H0", "H1"), "H0_H0": ("H0", "H0"), "H1_H1": ("H1", "H1"), "H0_NH1": ("H0", "H1")}
+_SWIZZLES = {"H1_H0": ("H0", "H1"), "H0_H0": ("H0", "H0"), "H1_H1": ("H1", "H1"), "H0_NH1": ("H1", "H0")}
 
 
 def _type(i: Builder) -> Ty:
@@ -30,8 +30,10 @@ def _pair(i: Builder, type: Ty) -> list[Expr]:
         return [make(Op.FLOAT_TO_FLOAT, type, i.value(operand, Ty.F32), attr=FloatMode(Rounding.ZERO))] * 2
     if not isinstance(operand, operands.Decorated) or operand.suffixes:
         i.reject_operand()
-    low, high = (i.value(replace(operand, suffixes=(half,)), type) for half in _SWIZZLES[swizzle or "H1_H0"])
-    return [low, make(Op.FNEG, type, high) if swizzle == "H0_NH1" else high]
+    bare = replace(operand, negated=False, absolute=False, inverted=False)
+    low, high = (i.value(replace(bare, suffixes=(half,)), type) for half in _SWIZZLES[swizzle or "H1_H0"])
+    halves = [make(Op.FNEG, type, low) if swizzle == "H0_NH1" else low, high]
+    return [operands.with_signs(operand, half) or i.reject_operand() for half in halves]
 
 
 def _halves(i: Builder, count: int, type: Ty) -> list[tuple[Expr, ...]]:
@@ -58,7 +60,7 @@ def add(i: Builder) -> None:
     i.write(d, make(Op.FLOAT_TO_FLOAT, Ty.F32, b, attr=mode))
 
 
-@opcode("HMUL2", "HMUL2_32I", evidence=COMPILED)
+@opcode("HMUL2", "HMUL2_32I", evidence=RECORDED)
 def multiply(i: Builder) -> None:
     """Multiply two pairs of 16-bit floats."""
     _arithmetic(i, Op.FMUL, 2)
@@ -81,7 +83,7 @@ def extreme(i: Builder) -> None:
     _extreme(i, 2)
 
 
-@opcode("VHMNMX", evidence=COMPILED)
+@opcode("VHMNMX", evidence=RECORDED)
 def extreme_of_three(i: Builder) -> None:
     """Minima of three pairs of 16-bit floats if the predicate is true, else maxima."""
     _extreme(i, 3)
@@ -96,7 +98,7 @@ def compare_to_mask(i: Builder) -> None:
     i.write(d, pack(*(combine(holds(a, b), other).select(true, 0) for a, b in halves)))
 
 
-@opcode("HSETP2", evidence=COMPILED)
+@opcode("HSETP2", evidence=RECORDED)
 def compare(i: Builder) -> None:
     """Compare two pairs of 16-bit floats and set a predicate for each half."""
     type, holds, combine = _type(i), comparison(i), combiner(i)

@@ -146,7 +146,8 @@ def compare(i: Builder) -> None:
     (a, b), other = i.sources(2, type), i.predicate()
     holds = {"never": NEVER, "always": ALWAYS}.get(relation) or a.compare(relation, b, signed)
     if i.flag("EX"):
-        holds = a.compare("eq", b).select(i.predicate(), holds)
+        lower = i.predicate()
+        holds = holds if relation in ("never", "always") else a.compare("eq", b).select(lower, holds)
     i.write(p, combine(holds, other))
     i.write(q, combine(~holds, other))
 

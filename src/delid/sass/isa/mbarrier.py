@@ -11,7 +11,7 @@ from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import Expr, make, number, pack
 from delid.sass.isa.memory import place
-from delid.sass.isa.registry import COMPILED, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
 Place = tuple[Expr, Access]
 _PHASE = 1 << 63
@@ -47,7 +47,7 @@ def arrive_on_ampere(i: Builder) -> Expr:
     return _update(i, _barrier(i), number(1 << _AMPERE_AWAITED, Ty.B64))
 
 
-@opcode("ARRIVES", evidence=COMPILED)
+@opcode("ARRIVES", evidence=RECORDED)
 def arrive_after_copies(i: Builder) -> None:
     """Arrive at an mbarrier once this thread's asynchronous copies have finished."""
     i.require("LDGSTSBAR", "64")
@@ -82,7 +82,7 @@ def _check_phase(i: Builder) -> None:
     i.act(Op.FENCE, attr="cta")
 
 
-@opcode("SYNCS", evidence=COMPILED)
+@opcode("SYNCS", evidence=RECORDED)
 def synchronise(i: Builder) -> None:
     """Set up an mbarrier, arrive at it, or test whether its phase has passed."""
     i.hints("TRANS64", "64")

@@ -7,7 +7,7 @@ from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.isa import operands
 from delid.sass.isa.builder import Builder
 from delid.sass.isa.expr import ALWAYS, INTEGERS, Expr, make, number, special
-from delid.sass.isa.registry import COMPILED, RECORDED, opcode
+from delid.sass.isa.registry import RECORDED, opcode
 
 _SIZES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "32": 4, "64": 8, "128": 16, "256": 32}
 _SPACES = {"G": Space.GLOBAL, "S": Space.SHARED, "L": Space.LOCAL}
@@ -129,7 +129,7 @@ def cache_control(i: Builder) -> None:
         i.take()
 
 
-@opcode("QSPC", evidence=COMPILED)
+@opcode("QSPC", evidence=RECORDED)
 def query_space(i: Builder) -> None:
     """Whether a generic address lies in global, shared or local memory."""
     i.require("E")

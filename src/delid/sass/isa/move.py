@@ -78,7 +78,7 @@ def predicates_to_register(i: Builder) -> None:
     i.write(d, a & ~(mask << shift) | bits << shift)
 
 
-@opcode("R2P", "UR2UP", evidence=COMPILED)
+@opcode("R2P", "UR2UP", evidence=RECORDED)
 def register_to_predicates(i: Builder) -> None:
     """Set the predicates that a mask chooses from the bits of one byte."""
     predicates, (operand, byte) = _predicate_file(i), i.suffixed(*_BYTES)

@@ -53,9 +53,10 @@ def _extreme(i: Builder, sources: int, add_first: bool = False) -> None:
         return smallest.select(a.minimum(b, signed), a.maximum(b, signed))
 
     results = [reduce(choose, operands) for operands in fields]
-    i.write(d, pack(*(result.maximum(0, signed) if relu else result for result in results)))
-    for output, (a, b, *_) in zip(outputs, fields, strict=False):
-        i.write(output, smallest.select(a.compare("le", b, signed), a.compare("ge", b, signed)))
+    results = [result.maximum(0, signed) if relu else result for result in results]
+    i.write(d, pack(*results))
+    for output, field in zip(outputs, (0, -1), strict=True):
+        i.write(output, results[field].compare("eq", fields[field][0]))
 
 
 @opcode("VIMNMX", "UVIMNMX", evidence=RECORDED)

@@ -39,7 +39,7 @@ def match(i: Builder) -> None:
     i.write(p, unanimous)
 
 
-@opcode("REDUX", "CREDUX", evidence=COMPILED)
+@opcode("REDUX", "CREDUX", evidence=RECORDED)
 def reduce(i: Builder) -> None:
     """Combine a value from all active lanes."""
     sign = "s" if i.flag("S32") else "u"
