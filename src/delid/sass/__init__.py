@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from delid.sass.gpu import Gpu, KernelFault
     from delid.sass.lifting import lift
     from delid.sass.module import Kernel, Module, load
+    from delid.sass.triton import emulate_triton
 
-__all__ = ["Gpu", "Kernel", "KernelFault", "Module", "check", "lift", "load"]
+__all__ = ["Gpu", "Kernel", "KernelFault", "Module", "check", "emulate_triton", "lift", "load"]
 
 # Imported on first use, so that reading a kernel does not wait for NumPy and LLVM.
 _HOMES = {
@@ -18,6 +19,7 @@ _HOMES = {
     "Kernel": "module",
     "Module": "module",
     "check": "checking",
+    "emulate_triton": "triton",
     "lift": "lifting",
     "load": "module",
 }

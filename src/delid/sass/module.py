@@ -73,6 +73,13 @@ class Module(Displayed):
         self.kernels = tuple(_distinct_kernels(contents.units))
         self._by_key = {kernel.key: kernel for kernel in self.kernels}
 
+    @classmethod
+    def of(cls, name: str, kernels: Iterable[Kernel]) -> "Module":
+        """Kernels that came from no one file. Several may share a name."""
+        module = cls(Contents(name, ()))
+        module.kernels = tuple(kernels)
+        return module
+
     def __iter__(self) -> Iterator[Kernel]:
         return iter(self.kernels)
 

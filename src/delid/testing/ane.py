@@ -8,7 +8,8 @@ from typing import Any
 
 from delid import ane
 from delid.ane.check import DEFAULT_TOLERANCE, check_model
-from delid.core.findings import Finding, Severity
+from delid.core.findings import Severity
+from delid.testing.findings import described, fail_on
 
 __all__ = ["assert_matches_fp32", "assert_no_findings", "assert_on_ane"]
 
@@ -53,7 +54,7 @@ def assert_matches_fp32(
     ]
     if problems:
         causes = (each for each in check.findings if each.severity == Severity.ERROR or each.code == "drift")
-        raise AssertionError("\n".join([*problems, *map(_described, causes)]))
+        raise AssertionError("\n".join([*problems, *map(described, causes)]))
 
 
 def assert_no_findings(
@@ -66,10 +67,4 @@ def assert_no_findings(
 ) -> None:
     """Fail on each error and warning of `delid check`, unless `ignore` has its code."""
     __tracebackhide__ = True
-    findings = check_model(model, inputs, chip=chip, shapes=shapes, ignore=ignore).findings
-    if serious := [each for each in findings if each.severity != Severity.NOTE]:
-        raise AssertionError("\n".join(map(_described, serious)))
-
-
-def _described(finding: Finding) -> str:
-    return "\n    ".join(filter(None, (str(finding), finding.value, finding.remedy)))
+    fail_on(check_model(model, inputs, chip=chip, shapes=shapes, ignore=ignore).findings)

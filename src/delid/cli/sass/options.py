@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from delid.cli.sass.triton import is_script, run_script
+from delid.core.errors import InputError
+
 if TYPE_CHECKING:
     from delid.sass import Kernel, Module
 
@@ -50,8 +53,14 @@ def load_module(
     defines: list[str] | None,
     compiler_options: list[str] | None = None,
 ) -> "Module":
-    from delid.sass import load
+    from delid.sass import Module, load
 
+    if is_script(file):
+        from delid.sass.emulator.observers import Observers
+
+        if compiler_arguments(fast_math, includes, defines, compiler_options):
+            raise InputError(f"Triton compiles {file}, so it takes --arch but no other compiler option")
+        return Module.of(str(file), run_script(file, arch, None, Observers()))
     return load(file, arch, compiler_arguments(fast_math, includes, defines, compiler_options))
 
 

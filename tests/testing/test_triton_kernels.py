@@ -1,0 +1,93 @@
+"""Unmodified Triton kernels on CPU tensors, with the sanitizer on."""
+
+import json
+import runpy
+
+import pytest
+
+from delid import sass
+from delid.core.errors import InputError
+from delid.testing.sass import assert_has_instruction, assert_has_load
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+tl = triton.language
+pytest_plugins = ["delid.testing.plugin"]
+
+
+@pytest.fixture(scope="module")
+def kernels(examples):
+    return runpy.run_path(str(examples / "triton_kernels.py"))
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).to(dtype)
+
+
+@triton.jit
+def scaled_copy(x, y, factors, unused, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at) * factors[0] + factors[1])
+
+
+def test_softmax_of_a_strided_view(kernels, emulated_triton):
+    x = normal(9, 256)[:, 3:203]
+    torch.testing.assert_close(kernels["softmax"](x), x.softmax(1))
+    (launch,) = emulated_triton.launches
+    assert (launch.grid, launch.block, launch.kernel.arch) == ((9, 1, 1), 128, "sm_86")
+    assert launch.result.counters["warp_instructions"] > 0
+
+
+@pytest.mark.delid(arch="sm_90")
+def test_layer_norm(kernels, emulated_triton):
+    x, gain, offset = normal(5, 512), normal(512), normal(1, 512)[0]
+    torch.testing.assert_close(kernels["layer_norm"](x, gain, offset), torch.layer_norm(x, [512], gain, offset))
+    (kernel,) = emulated_triton.kernels
+    assert kernel.code.sm == 90
+    assert_has_load(kernel, 128)
+
+
+def test_an_autotuned_matmul(kernels, emulated_triton):
+    a, b = normal(48, 80, dtype=torch.float16), normal(80, 64, dtype=torch.float16)
+    torch.testing.assert_close(kernels["matmul"](a, b), a.float() @ b.float(), atol=1e-4, rtol=1e-4)
+    assert_has_instruction(*emulated_triton.kernels, "HMMA")
+
+
+def test_attention(kernels, emulated_triton):
+    q, k, v = normal(3, 64, 32, dtype=torch.float16)
+    expected = (q.float() @ k.float().T / 32**0.5).softmax(1) @ v.float()
+    torch.testing.assert_close(kernels["attention"](q, k, v).float(), expected, atol=2e-3, rtol=2e-3)
+
+
+def test_tuples_none_and_bfloat16_and_a_missing_mask(emulated_triton):
+    x, y = normal(256, dtype=torch.bfloat16), torch.zeros(256)
+    scaled_copy[(2,)](x, y, (0.5, 3), None, BLOCK=128)
+    torch.testing.assert_close(y, x.float() * 0.5 + 3)
+    scaled_copy[(0,)](x, y, (0.5, 3), None, BLOCK=128)
+    assert len(emulated_triton.launches) == 1
+    with pytest.raises(AssertionError, match=r"out-of-bounds(.|\n)*test_triton_kernels.py:\d+"):
+        scaled_copy[(3,)](x, y, (0.5, 3), None, BLOCK=128)
+
+
+def test_the_driver_is_put_back():
+    before = triton.runtime.driver._active
+    with pytest.raises(KeyError), sass.emulate_triton():
+        raise KeyError
+    assert triton.runtime.driver._active is before
+
+
+def test_the_interpreter_is_refused(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with pytest.raises(InputError, match="unset it"), sass.emulate_triton():
+        pass
+
+
+def test_the_verbs_take_a_script(cli, examples, tmp_path):
+    script = examples / "triton_kernels.py"
+    (kernel,) = json.loads(cli("explain", script, "--json").stdout)["kernels"]
+    assert kernel["name"] == "softmax_kernel"
+    assert cli("check", script).returncode == 0
+    assert "softmax_kernel" in cli("perf", script).stdout
+    (tmp_path / "idle.py").write_text("print('hello')")
+    result = cli("explain", tmp_path / "idle.py")
+    assert (result.returncode, result.stdout, "launched no Triton kernel" in result.stderr) == (2, "", True)
