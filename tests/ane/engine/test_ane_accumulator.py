@@ -16,6 +16,7 @@ from delid.ane.engine import reference
 from delid.ane.engine.accumulator import Matrices, accumulate
 from delid.ane.engine.halves import EVERY_HALF, narrow, widen
 from delid.ane.engine.probe import AccumulatorUse, Probe
+from delid.ane.engine.strips import Strips, multiply_strips
 from delid.jit import host_has
 
 
@@ -110,11 +111,42 @@ def test_native_sums_equal_the_reference(sizes, kind, bias_scale, seed):
     assert min(found_peak, 32768) == min(peak, 32768)
 
 
+@given(
+    st.tuples(st.integers(1, 3), st.sampled_from([1, 7, 16, 37]), st.sampled_from([1, 9, 200]), st.integers(1, 2)),
+    st.sampled_from([0.003, 0.7, 1, 11, 60, "any bits", "ties", "outliers"]),
+    st.sampled_from([0, 1, 20000]),
+    st.integers(0, 99),
+)
+def test_sums_of_strips_equal_the_reference(sizes, kind, bias_scale, seed):
+    groups, length, products, step = sizes
+    random = np.random.default_rng(seed)
+    row, x = operand(kind, (groups, products), random), operand(kind, (groups, products, length * step), random)
+    bias, scale, relu = random.standard_normal((groups, 1)) * bias_scale, (1, 64, -0.3)[seed % 3], seed % 4 == 3
+    strips = Strips(x, np.arange(groups)[:, None] * x[0].size, np.arange(products) * length * step, length, step)
+    columns = x[:, :, ::step].swapaxes(1, 2)
+    found = multiply_strips(row, strips, bias, scale, relu)
+    if found is None:
+        magnitudes = abs(reference.widen(columns)) @ abs(reference.widen(row))[:, :, None]
+        assert magnitudes.max() + abs(bias).max() > 32000 or not np.isfinite(columns).all()
+    else:
+        sums = reference.accumulate(row[:, None], columns, bias)[0] * scale
+        assert found.tobytes() == reference.narrow(sums.clip(0) if relu else sums).tobytes()
+
+
+@pytest.mark.parametrize("size", [0.004, 1, 120])
+@pytest.mark.parametrize("channels", [1, 19, 300, 1000])
+def test_one_row_has_the_bits_of_the_reference(channels, size):
+    x, w, bias = halves((1, 1, 50, 1, 1), 0, size), halves((1, channels, 50), 1, size), halves((1, channels), 2)
+    expected, _ = reference.accumulate(w, x.reshape(1, 1, -1), reference.widen(bias))
+    assert np.array_equal(convolve(x, w, packing={"bias": bias})[0].ravel(), reference.narrow(expected).ravel())
+
+
 @pytest.mark.parametrize("level", ["x86-64-v3", "x86-64-v2"])
 def test_older_processors_get_the_same_bits(level):
     if platform.machine() not in ("x86_64", "AMD64") or not host_has("avx2"):
         pytest.skip("needs an x86-64 host with AVX2")
     script = "import conftest, test_ane_accumulator as t; t.test_native_sums_equal_the_reference()"
+    script += "; t.test_sums_of_strips_equal_the_reference()"
     folders = os.pathsep.join(map(str, (Path(__file__).parent, Path(__file__).parents[2])))
     subprocess.run(
         [sys.executable, "-c", script], env=os.environ | {"DELID_CPU": level, "PYTHONPATH": folders}, check=True

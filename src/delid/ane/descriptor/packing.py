@@ -1,8 +1,9 @@
 """Packing weights into the cores' blocks, and unpacking them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,12 +21,26 @@ Halves = NDArray[np.float16]
 _MOST_LANES = 16
 
 
+class StoredRun(NamedTuple):
+    """Where a run's fp16 weights lie: for each pass of each core, products × lanes from an offset in `data`."""
+
+    run: Run
+    data: Halves
+    offsets: NDArray[np.int64]
+
+
 @dataclass(frozen=True)
 class Weights:
-    values: NDArray[Any]
-    """Groups × channels × products, with a palette already looked up."""
+    unpack: Callable[[], NDArray[Any]]
     bias: Halves | None = None
     scale: Halves | None = None
+    stored: tuple[StoredRun, ...] = ()
+    """Only for one group of constant fp16 weights, which can be read without unpacking."""
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        """Groups × channels × products, with a palette already looked up."""
+        return self.unpack()
 
 
 class KernelSection:
@@ -97,18 +112,40 @@ def unpack_weights(kernel: Kernel, memory: Bytes, groups: int, channels: int, pr
     assert layout is not None
     groups = 1 if layout.shared else groups
     if layout.group_stride is not None:
-        return Weights(_run_time_weights(kernel, layout, memory, groups, channels, products))
+        view = _run_time_weights(kernel, layout, memory, groups, channels, products)
+        return Weights(lambda: view)
     sizes = [size for size in layout.group_bytes(channels, kernel.cores, products) if size]
     if len(sizes) > len(kernel.blocks):
         raise InputError(f"{channels} channels need weights on {len(sizes)} cores, but {len(kernel.blocks)} load any")
     head = kernel.head_bytes
     blocks = [_block(memory, core, kernel.blocks[core], head + groups * size) for core, size in enumerate(sizes)]
-    values = np.empty((groups, channels, products), layout.format.dtype)
     rows = [np.empty((groups, channels), np.float16) for _ in range(layout.bias + layout.scale)]
     palettes = [block[TABLE_BYTES * kernel.table : head].view("<f2") for block in blocks]
-    for run, passes in _passes([block[head:].reshape(groups, -1) for block in blocks], layout, channels, products):
-        _unpack_run(passes, run, layout, rows, values, palettes)
-    return Weights(values, rows[0] if layout.bias else None, rows[-1] if layout.scale else None)
+    runs = list(_passes([block[head:].reshape(groups, -1) for block in blocks], layout, channels, products))
+    for run, passes in runs:
+        _unpack_rows(passes, run, rows)
+
+    def unpack() -> NDArray[Any]:
+        values = np.empty((groups, channels, products), layout.format.dtype)
+        for run, passes in runs:
+            _unpack_run(passes, run, layout, values, palettes)
+        return values
+
+    in_place = groups == 1 and layout.bits == 16 and not any(block.offset % 2 for block in kernel.blocks)
+    stored = tuple(_stored_runs(kernel, layout, memory, [run for run, _ in runs], products)) if in_place else ()
+    return Weights(unpack, rows[0] if layout.bias else None, rows[-1] if layout.scale else None, stored)
+
+
+def _stored_runs(
+    kernel: Kernel, layout: WeightLayout, memory: Bytes, runs: list[Run], products: int
+) -> Iterator[StoredRun]:
+    data = memory[: len(memory) // 2 * 2].view("<f2")
+    starts = np.array([block.offset + kernel.head_bytes for block in kernel.blocks], np.int64)
+    for run in runs:
+        size, rows = layout.pass_bytes(run.lanes, products), layout.pass_bytes(run.lanes, 0)
+        offsets = np.arange(run.passes)[:, None] * size + starts[: run.cores] + rows
+        yield StoredRun(run, data, offsets.ravel() // 2)
+        starts += run.passes * size
 
 
 def _passes(
@@ -139,15 +176,17 @@ def _pack_run(passes: list[Bytes], run: Run, layout: WeightLayout, rows: list[Ha
         target[..., len(rows) * row_bytes :][..., : packed.shape[-1]] = packed
 
 
-def _unpack_run(
-    passes: list[Bytes], run: Run, layout: WeightLayout, rows: list[Halves], w: NDArray[Any], palettes: list[Halves]
-) -> None:
-    row_bytes, count = 2 * run.lanes, run.lanes * w.shape[2]
+def _unpack_rows(passes: list[Bytes], run: Run, rows: list[Halves]) -> None:
+    row_bytes = 2 * run.lanes
     for index, row in enumerate(rows):
         for source, target in zip(passes, _by_core(row, run), strict=True):
             target[...] = source[..., index * row_bytes : (index + 1) * row_bytes].view("<f2")
+
+
+def _unpack_run(passes: list[Bytes], run: Run, layout: WeightLayout, w: NDArray[Any], palettes: list[Halves]) -> None:
+    count = run.lanes * w.shape[2]
     for source, target, palette in zip(passes, _by_core(w, run), palettes, strict=False):
-        packed = source[..., len(rows) * row_bytes :]
+        packed = source[..., layout.pass_bytes(run.lanes, 0) :]
         if layout.palette_bits:
             flat = palette[_unpack_indices(packed, layout.palette_bits, count)]
         else:

@@ -14,10 +14,12 @@ from delid.ane.engine import lookup
 from delid.ane.engine.accumulator import Matrices, Offsets, accumulate, accumulate_wide
 from delid.ane.engine.halves import EVERY_HALF, Doubles, Halves, narrow, remap, widen
 from delid.ane.engine.probe import AccumulatorUse, Probe
+from delid.ane.engine.strips import Strips, multiply_strips
 from delid.ane.engine.windows import windows
 
 _BYTE_STEP = np.float16(2.0**-8)
 """With both operands in this unit, a product of bytes is a whole number of the accumulator's steps: an int32 sum."""
+_LARGEST_STEP = 3
 
 
 class _Operands(NamedTuple):
@@ -38,7 +40,18 @@ def bypass(operation: Bypass, source: Halves, table: Table | None) -> Halves:
 def convolve(
     operation: Convolution, source: Halves, weights: Weights | None, table: Table | None, probe: Probe
 ) -> tuple[Halves, AccumulatorUse | None]:
-    operands = _operands(operation, source, weights)
+    result = use = None
+    if weights and not (probe.statistics or probe.wide_accumulator):
+        result = (_depthwise if operation.depthwise else _one_row)(operation, source, weights)
+    if result is None:
+        result, use = _by_panels(operation, _operands(operation, source, weights), probe)
+    out = operation.out
+    result = result.reshape(out.groups, out.channels, *out.extents).swapaxes(1, 2)
+    return lookup.evaluate(table, result) if table else result, use
+
+
+def _by_panels(operation: Convolution, operands: _Operands, probe: Probe) -> tuple[Halves, AccumulatorUse | None]:
+    """The general way. The two that follow are quicker, and return None where they do not apply."""
     sums, peak = _sums(operation, operands, probe)
     use = AccumulatorUse(peak, int(np.isinf(sums).sum())) if probe.statistics else None
     with np.errstate(invalid="ignore"):
@@ -48,10 +61,42 @@ def convolve(
             sums += operands.offset[:, :, None]
         if operation.scale != 1:
             sums *= operation.scale
-    result = narrow(np.maximum(sums, 0) if operation.relu else sums)
+    return narrow(np.maximum(sums, 0) if operation.relu else sums), use
+
+
+def _one_row(operation: Convolution, source: Halves, weights: Weights) -> Halves | None:
+    """The lanes of a core's pass are a strip."""
     out = operation.out
-    result = result.reshape(out.groups, out.channels, *out.extents).swapaxes(1, 2)
-    return lookup.evaluate(table, result) if table else result, use
+    if out.positions > 1 or not weights.stored or weights.scale is not None or out.groups > 1:
+        return None
+    row, result = windows(source, operation.window, out).reshape(1, -1), np.empty(out.channels, np.float16)
+    bias = _bias(operation, weights)[0]
+    for run, data, offsets in weights.stored:
+        strips = Strips(data, offsets[None], np.arange(operation.products, dtype=np.int64) * run.lanes, run.lanes)
+        if (part := multiply_strips(row, strips, bias[run.channels], operation.scale, operation.relu)) is None:
+            return None
+        result[run.channels] = part.ravel()
+    return result
+
+
+def _depthwise(operation: Convolution, source: Halves, weights: Weights) -> Halves | None:
+    """What a row of outputs reads of the input is a strip."""
+    operands = _operands(operation, source, weights)
+    if operands.scale is not None or operation.window.upsample != (1, 1, 1):
+        return None
+    view = windows(operands.inputs, operation.window, operation.out)
+    step = view.strides[4] // view.itemsize
+    if not 1 <= step <= _LARGEST_STEP:
+        return None
+    channels, rows, taps = Matrices(view[:, :, :, :, 0], 2, 2).offsets()
+    strips = Strips(view, channels[:, None] + rows, taps, operation.out.width, step)
+    row = operands.weights.reshape(len(channels), -1)
+    return multiply_strips(row, strips, operands.bias, operation.scale, operation.relu)
+
+
+def _bias(operation: Convolution, weights: Weights | None) -> Doubles:
+    bias = np.full((operation.out.groups, operation.out.channels), operation.bias)
+    return bias if weights is None or weights.bias is None else bias + widen(weights.bias)
 
 
 @cache
@@ -62,11 +107,9 @@ def _passed_through(relu: bool) -> Halves:
 
 def _operands(operation: Convolution, source: Halves, weights: Weights | None) -> _Operands:
     channels = operation.out.groups, operation.out.channels
-    bias = np.full(channels, operation.bias)
+    bias = _bias(operation, weights)
     if weights is None:
         return _Operands(np.broadcast_to(np.float16(1), (*channels, operation.products)), source, bias)
-    if weights.bias is not None:
-        bias += widen(weights.bias)
     scale = None if weights.scale is None else widen(weights.scale)
     values = weights.values
     if operation.integer:

@@ -48,7 +48,7 @@ def emit_widen(half: Value) -> Value:
     return (unsigned | (bits & 0x8000) << 16).bitcast(F32)
 
 
-def _emit_narrow(value: Value) -> Value:
+def emit_narrow(value: Value) -> Value:
     magnitude = value.function.math("fabs", value)
     is_subnormal = magnitude < 2.0**-14
     half_steps = (is_subnormal.select(magnitude, 0.0) * 2.0**25).cast("fptosi", I32)
@@ -74,7 +74,7 @@ def _widen(f: Function, source: Value, target: Value, count: Value) -> None:
 
 @routine(VOID, PTR, PTR, I64)
 def _narrow(f: Function, source: Value, target: Value, count: Value) -> None:
-    _each(f, source, F64, target, count, _emit_narrow)
+    _each(f, source, F64, target, count, emit_narrow)
 
 
 @routine(VOID, PTR, PTR, I64, PTR)
