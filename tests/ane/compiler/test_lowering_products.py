@@ -169,3 +169,13 @@ def test_attention_with_heads_that_do_not_fill_a_row():
 @pytest.mark.parametrize("attributes", ["", "<exclusive=1>", "<reverse=1>", "<exclusive=1, reverse=1>"])
 def test_cumulative_sum(attributes):
     check(f"y = CumSum{attributes}(x, axis)", {"x": normal(2, 9, 4)}, axis=np.int64(1))
+
+
+def test_same_padding_of_a_transposed_convolution_takes_in_the_output_padding():
+    nodes = 'y = ConvTranspose<auto_pad="SAME_UPPER", output_padding=[1], strides=[2]>(x, w)'
+    assert check(nodes, {"x": normal(1, 3, 4)}, w=normal(3, 2, 3)).outputs == {"y": (1, 2, 8)}
+
+
+@pytest.mark.parametrize("attributes", ["dilations=[3,2], group=2", "strides=[5,2], pads=[4,0,1,1]"])
+def test_run_time_weights_of_a_transposed_convolution_stay_on_the_ane(attributes):
+    check(f"y = ConvTranspose<{attributes}>(x, w)", {"x": normal(2, 4, 3, 5), "w": normal(4, 3, 3, 2)})

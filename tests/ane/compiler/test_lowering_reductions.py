@@ -132,3 +132,12 @@ def test_pooling_of_any_geometry(data, kind, rank, ceil):
 )
 def test_global_and_large_pools(call):
     check(f"y = {call}(x)", {"x": normal(2, 3, 40, 41)}, 15)
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool", "LpPool"])
+def test_a_window_may_be_longer_than_the_input(kind):
+    check(f"y = {kind}<kernel_shape=[3,3], strides=[2,3]>(x)", {"x": normal(2, 4, 5, 2)})
+
+
+def test_an_old_hardmax_spans_all_later_axes():
+    check("y = Hardmax<axis=1>(x)", {"x": normal(3, 4, 5)}, 11, tolerance=0)

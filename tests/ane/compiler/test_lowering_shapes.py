@@ -140,3 +140,18 @@ def test_nearest_upsampling_is_one_convolution():
     (operation,) = program.image.operations
     assert operation.depthwise
     assert operation.window.upsample == (1, 2, 2)
+
+
+@pytest.mark.parametrize("outputs", [["y", "none"], ["none"], ["joined"]])
+def test_a_split_may_leave_a_part_empty(outputs):
+    nodes = "y, none = Split(x, sizes); joined = Concat<axis=0>(none, y, y)"
+    check(nodes, {"x": normal(5, 3)}, outputs=outputs, tolerance=0, sizes=[5, 0])
+
+
+def test_padding_that_crops_the_whole_input_leaves_the_filler():
+    check("y = Pad(x, pads, fill)", {"x": normal(3, 1)}, tolerance=0, pads=[1, 2, 0, -1], fill=1.5)
+
+
+def test_a_nearest_resize_on_the_border_between_two_inputs():
+    modes = 'coordinate_transformation_mode="half_pixel_symmetric", nearest_mode="floor"'
+    check(f'y = Resize<{modes}>(x, "", "", sizes)', {"x": normal(4, 5)}, 19, tolerance=0, sizes=[4, 3])

@@ -11,7 +11,7 @@ from delid.ane.compiler.cores import LARGEST_STRIDE, LARGEST_WINDOW, Product, is
 from delid.ane.compiler.graph.model import Array
 from delid.ane.compiler.graph.windows import Window
 from delid.ane.compiler.mapping import LIMITS, WIDTH
-from delid.ane.compiler.movement import crop, join_phases, pad, reshape, split_phases, take_range, unfold
+from delid.ane.compiler.movement import crop, join_phases, pad, reshape, split_phases, spread, take_range, unfold
 from delid.ane.compiler.placement import NotOnAne
 from delid.ane.compiler.steps import NO_ACTIVATION, Activation
 from delid.ane.compiler.tensor import ROW, Shape, Tensor, natural
@@ -145,16 +145,27 @@ def deconvolve(ane: Builder, x: Tensor, layer: Layer, factors: Shape) -> Tensor:
     )
     if fits and max(*layer.counts, *x.shape) <= LIMITS[WIDTH]:
         return _directly(ane, x, layer, factors)
-    return _by_output_phases(ane, x, layer, factors)
-
-
-def _by_output_phases(ane: Builder, x: Tensor, layer: Layer, factors: Shape) -> Tensor:
-    """Compute each phase of the output as a channel, from the taps that meet no inserted zero."""
     if isinstance(layer.weights, Tensor):
-        raise NotOnAne("unsupported", "at this stride the kernel must be rearranged, and it is not a constant")
+        return _by_spreading(ane, x, layer, factors)
+    return _by_output_phases(ane, x, layer, layer.weights, factors)
+
+
+def _by_spreading(ane: Builder, x: Tensor, layer: Layer, factors: Shape) -> Tensor:
+    ane.note("the stride or the kernel exceeds its register, so the zeros between the inputs are written out")
+    x = spread(ane, x, factors)
+    for axis, (window, count) in enumerate(zip(layer.windows, layer.counts, strict=True), 2):
+        needed = count - 1 + window.size
+        margins = [(0, 0)] * x.rank
+        margins[axis] = max(0, window.before), max(0, needed - window.before - x.shape[axis])
+        x = pad(ane, x, margins).slice(axis, max(0, -window.before), needed)
+    return convolve(ane, x, replace(layer, windows=tuple(Window(window.size) for window in layer.windows)))
+
+
+def _by_output_phases(ane: Builder, x: Tensor, layer: Layer, kernel: Weights, factors: Shape) -> Tensor:
+    """Compute each phase of the output as a channel, from the taps that meet no inserted zero."""
     ane.note("the stride or the kernel exceeds its register, so each phase of the output is computed as a channel")
     taps = [_phase_taps(window, factor) for window, factor in zip(layer.windows, factors, strict=True)]
-    weights = layer.weights.rearranged(lambda array: _phase_kernels(array, taps))
+    weights = kernel.rearranged(lambda array: _phase_kernels(array, taps))
     if weights.bias is not None:
         weights = replace(weights, bias=np.repeat(weights.bias, math.prod(factors)))
     counts = tuple(-(-count // factor) for count, factor in zip(layer.counts, factors, strict=True))

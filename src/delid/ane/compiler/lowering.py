@@ -102,7 +102,7 @@ class _Lowerer:
         taken: set[Buffer] = {tensor.buffer for tensor in self.imports.values()}
         exports = {}
         for item in (item for item in nodes if not item.reason):
-            for name in (name for name in item.node.outputs if name in wanted):
+            for name in (name for name in item.node.outputs if name in wanted and name not in self._graph.constants):
                 tensor = self._on_ane[name]
                 if not tensor.is_natural or tensor.is_constant or tensor.buffer in taken:
                     tensor = self.ane.copy(tensor, natural(tensor.shape))

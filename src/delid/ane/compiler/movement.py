@@ -87,6 +87,15 @@ def pad(ane: Builder, x: Tensor, margins: Sequence[tuple[int, int]], fill: Tenso
     return target
 
 
+def spread(ane: Builder, x: Tensor, factors: Shape) -> Tensor:
+    """Put `factor - 1` zeros between the elements of each spatial axis."""
+    for axis, factor in enumerate(factors, 2):
+        margins = [(0, (factor - 1) * (index == axis + 1)) for index in range(x.rank + 1)]
+        shape = with_item(x.shape, axis, x.shape[axis] * factor)
+        x = reshape(ane, pad(ane, x.insert_axis(axis + 1), margins), shape).slice(axis, 0, shape[axis] - factor + 1)
+    return x
+
+
 def pad_from_itself(ane: Builder, x: Tensor, margins: Sequence[tuple[int, int]], mode: str) -> Tensor:
     """Pad in NumPy's `edge`, `reflect` or `wrap` mode."""
     for axis, margin in enumerate(margins):

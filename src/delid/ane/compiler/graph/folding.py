@@ -97,6 +97,8 @@ class _Folder:
             self._nodes.append(node)
             for name in filter(None, node.outputs):
                 self._trust_declaration(name)
+                if _is_empty(self._known, name):
+                    self._constants[name] = np.zeros(self._known.shape(name) or (), self._known.dtype(name))
 
     def finish(self) -> Graph:
         needed = set(self._known.outputs)
@@ -161,10 +163,11 @@ class _Folder:
 
 def _empty_outputs(graph: Graph, node: Node) -> dict[str, Array]:
     """A tensor with no elements is a constant, whatever it is computed from."""
-    values = {}
-    for name in filter(None, node.outputs):
-        shape = graph.shape(name) if name in graph.types else None
-        if shape is None or math.prod(shape):
-            return {}
-        values[name] = np.zeros(shape, graph.dtype(name))
-    return values
+    names = [name for name in node.outputs if name]
+    if not all(_is_empty(graph, name) for name in names):
+        return {}
+    return {name: np.zeros(graph.shape(name) or (), graph.dtype(name)) for name in names}
+
+
+def _is_empty(graph: Graph, name: str) -> bool:
+    return name in graph.types and 0 in (graph.shape(name) or ())

@@ -1,5 +1,7 @@
 """Work out the types and shapes of one node's outputs."""
 
+import itertools
+
 import numpy as np
 import onnx
 
@@ -47,6 +49,8 @@ def infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         types[node.outputs[0]] = graph.types[node.inputs[0]]
     if node.kind in _POOLS and static:
         _correct_pooling(graph, node, types)
+    if node.kind == "ConvTranspose" and static:
+        _correct_same_padding(graph, node, types[node.outputs[0]])
     return types
 
 
@@ -109,6 +113,15 @@ def try_on_zeros(graph: Graph, node: Node, cause: Exception) -> dict[str, onnx.T
 def _invalid(graph: Graph, node: Node, problem: str) -> InputError:
     shapes = ", ".join(str(graph.shape(name)) for name in node.inputs if name)
     return InputError(f"{node.kind} {node.name!r} is not valid for inputs of shape {shapes}: {problem}")
+
+
+def _correct_same_padding(graph: Graph, node: Node, result: onnx.TypeProto) -> None:
+    """By definition the result is no longer than the input times the stride, but ONNX adds `output_padding`."""
+    if not node.attributes.get("auto_pad", "").startswith("SAME") or node.attributes.get("output_shape"):
+        return
+    lengths, strides = (graph.shape(node.inputs[0]) or ())[2:], node.attributes.get("strides") or itertools.repeat(1)
+    for dim, length, stride in zip(result.tensor_type.shape.dim[2:], lengths, strides, strict=False):
+        dim.dim_value = min(dim.dim_value, length * stride)
 
 
 def _correct_pooling(graph: Graph, node: Node, types: dict[str, onnx.TypeProto]) -> None:

@@ -26,7 +26,7 @@ class Window:
         """Return the number of windows along an axis of this length."""
         room = length + self.before + self.after - self.span
         if not self.ceil:
-            return room // self.stride + 1
+            return int(room / self.stride) + 1  # As ONNX truncates, a window may be longer than the input.
         count = -(-room // self.stride) + 1
         starts_in_padding = (count - 1) * self.stride >= length + self.before
         return count - starts_in_padding

@@ -13,7 +13,7 @@ from delid.ane.compiler.graph.model import Array
 from delid.ane.compiler.graph.windows import Window, read_windows, split_padding
 from delid.ane.compiler.graph.work import einsum_terms
 from delid.ane.compiler.matmul import linear, matmul
-from delid.ane.compiler.movement import gather, reshape
+from delid.ane.compiler.movement import gather, reshape, spread
 from delid.ane.compiler.ops.activations import activation_of
 from delid.ane.compiler.ops.site import Site, lowers
 from delid.ane.compiler.placement import NotOnAne
@@ -88,10 +88,8 @@ def conv_transpose(op: Site) -> Tensor:
     weights: Weights | Tensor
     if op.constant(1) is not None:
         weights = _weights(op, 1, lambda array: _forward_kernel(array, groups, dilations), op.constant(2))
-    elif max(dilations) == 1:
-        weights = _forward_tensor(op.ane, op.tensor(1), groups)
     else:
-        raise NotOnAne("unsupported", "a dilated kernel must be rearranged, and this one is not a constant")
+        weights = spread(op.ane, _forward_tensor(op.ane, op.tensor(1), groups), dilations)
     layer = Layer(weights, windows, op.result_shape[2:], groups, _activation(op))
     return _with_run_time_bias(op, deconvolve(op.ane, op.x, layer, strides))
 
@@ -111,10 +109,10 @@ def _forward_kernel(array: Array, groups: int, dilations: Shape) -> Array:
     inputs, outputs, *kernel = array.shape
     swapped = array.reshape(groups, inputs // groups, outputs, *kernel).swapaxes(1, 2)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    spread = np.zeros((groups * outputs, inputs // groups, *spans), array.dtype)
+    forward = np.zeros((groups * outputs, inputs // groups, *spans), array.dtype)
     mirrored = [slice(None, None, -step) for step in dilations]
-    spread[:, :, *mirrored] = swapped.reshape(*spread.shape[:2], *kernel)
-    return spread
+    forward[:, :, *mirrored] = swapped.reshape(*forward.shape[:2], *kernel)
+    return forward
 
 
 def _forward_tensor(ane: Builder, weights: Tensor, groups: int) -> Tensor:

@@ -1,5 +1,6 @@
 """Reductions, softmax and arg-max."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,14 +77,14 @@ def log_softmax(op: Site) -> Tensor:
     return log(op.ane, softmax(op))
 
 
-def _positions_of(op: Site, extreme: Reduction, axis: int, *, last: bool) -> tuple[Tensor, Tensor]:
+def _positions_of(ane: Builder, x: Tensor, extreme: Reduction, axis: int, *, last: bool) -> tuple[Tensor, Tensor]:
     """The rank of each position that holds the extreme, 0 elsewhere; and the highest rank, which is the one wanted."""
-    ane, length = op.ane, op.x.shape[axis]
+    length = x.shape[axis]
     limit = min(ane.chip.limits.argmax, _EXACT_INTEGERS)
     if length > limit:
         raise NotOnAne("size", f"it searches {length} elements, and the {ane.chip.title} allows {limit}")
-    ranks = np.arange(1, length + 1)[:: 1 if last else -1].reshape(-1, *[1] * (op.x.rank - 1 - axis))
-    hits = ane.subtract(op.x, reduce(ane, op.x, [axis], extreme), condition=Condition.EQUAL)
+    ranks = np.arange(1, length + 1)[:: 1 if last else -1].reshape(-1, *[1] * (x.rank - 1 - axis))
+    hits = ane.subtract(x, reduce(ane, x, [axis], extreme), condition=Condition.EQUAL)
     ranked = ane.multiply(hits, ane.constant(ranks))
     return ranked, reduce(ane, ranked, [axis], Reduction.MAX)
 
@@ -91,7 +92,8 @@ def _positions_of(op: Site, extreme: Reduction, axis: int, *, last: bool) -> tup
 @lowers("ArgMax", "ArgMin")
 def arg_extreme(op: Site) -> Tensor:
     axis, last = op.axis(0), bool(op.attribute("select_last_index", 0))
-    _, best = _positions_of(op, Reduction.MAX if op.node.kind == "ArgMax" else Reduction.MIN, axis, last=last)
+    extreme = Reduction.MAX if op.node.kind == "ArgMax" else Reduction.MIN
+    _, best = _positions_of(op.ane, op.x, extreme, axis, last=last)
     index = op.ane.planar(best, bias=-1.0) if last else op.ane.planar(best, scale=-1.0, bias=float(op.x.shape[axis]))
     return reshape(op.ane, index, op.result_shape)
 
@@ -99,9 +101,9 @@ def arg_extreme(op: Site) -> Tensor:
 @lowers("Hardmax")
 def hardmax(op: Site) -> Tensor:
     axis, *more = _softmax_axes(op)
-    if more:
-        raise NotOnAne("unsupported", "an arg-max covers one axis, and this one spans several")
-    return op.ane.subtract(*_positions_of(op, Reduction.MAX, axis, last=False), condition=Condition.EQUAL)
+    x = reshape(op.ane, op.x, (*op.x.shape[:axis], math.prod(op.x.shape[axis:]))) if more else op.x
+    hits = op.ane.subtract(*_positions_of(op.ane, x, Reduction.MAX, axis, last=False), condition=Condition.EQUAL)
+    return reshape(op.ane, hits, op.result_shape)
 
 
 @lowers("CumSum")

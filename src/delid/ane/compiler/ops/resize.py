@@ -131,7 +131,8 @@ def _coordinates(op: Site, length: int, count: int, scale: float) -> Array:
         case "pytorch_half_pixel":
             return half_pixel if count > 1 else np.zeros(1)
         case "half_pixel_symmetric":
-            return half_pixel + np.float32(length / 2 * (1 - count / (scale * length)))
+            offset = np.float32(length / 2) * (1 - np.float32(count) / (step * np.float32(length)))
+            return np.asarray(offset + (y.astype(np.float64) + 0.5) / step - 0.5, np.float32)
         case "align_corners":
             return y * (length - 1) / max(1, count - 1)
         case "asymmetric":

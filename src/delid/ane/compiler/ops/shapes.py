@@ -92,19 +92,23 @@ def gather(op: Site) -> Tensor:
 @lowers("Pad")
 def pad(op: Site) -> Tensor:
     pads, y = op.argument("pads", 1), op.x
-    margins = [(0, 0)] * y.rank
+    margins, mode = [(0, 0)] * y.rank, op.attribute("mode", "constant")
     for index, axis in enumerate(op.argument("axes", 3) or range(y.rank)):
         before, after = pads[index], pads[index + len(pads) // 2]
         kept = y.shape[axis] + min(0, before) + min(0, after)
+        if kept < 1 and mode == "constant":
+            return _filler(op).broadcast(op.result_shape)
         if kept < 1:
             raise NotOnAne("size", "its negative padding leaves an empty tensor")
         y = y.slice(axis, max(0, -before), kept)
         margins[axis] = (max(0, before), max(0, after))
-    mode = op.attribute("mode", "constant")
     if mode != "constant":
         return movement.pad_from_itself(op.ane, y, margins, mode)
-    fill = reshape(op.ane, op.tensor(2), ()) if op.has(2) else float(op.attribute("value", 0.0))
-    return movement.pad(op.ane, y, margins, fill)
+    return movement.pad(op.ane, y, margins, _filler(op))
+
+
+def _filler(op: Site) -> Tensor:
+    return reshape(op.ane, op.tensor(2), ()) if op.has(2) else op.ane.constant(float(op.attribute("value", 0.0)))
 
 
 @lowers("DepthToSpace")
