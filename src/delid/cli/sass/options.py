@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from delid.cli.sass.triton import is_script, run_script
-from delid.core.errors import InputError
+from delid.cli.sass.triton import is_script, refuse_options, run_script
 
 if TYPE_CHECKING:
     from delid.sass import Kernel, Module
@@ -58,8 +57,7 @@ def load_module(
     if is_script(file):
         from delid.sass.emulator.observers import Observers
 
-        if compiler_arguments(fast_math, includes, defines, compiler_options):
-            raise InputError(f"Triton compiles {file}, so it takes --arch but no other compiler option")
+        refuse_options(file, fast_math, includes, defines, compiler_options)
         return Module.of(str(file), run_script(file, arch, None, Observers()))
     return load(file, arch, compiler_arguments(fast_math, includes, defines, compiler_options))
 

@@ -7,15 +7,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from delid.core.errors import DelidError, InputError
+from delid.core.findings import Finding
 
 if TYPE_CHECKING:
     from delid.sass import Kernel
+    from delid.sass.code import KernelCode
     from delid.sass.emulator.device import Outcome
     from delid.sass.emulator.observers import Observers
 
 
 def is_script(file: Path) -> bool:
     return file.suffix.lower() == ".py"
+
+
+def refuse_options(file: Path, *given: object) -> None:
+    if any(given):
+        raise InputError(f"{file} compiles and launches its own kernels, so it takes no such options but --arch")
+
+
+def sanitize_script(file: Path, arch: str | None, name: str | None) -> tuple[tuple["Kernel", ...], tuple[Finding, ...]]:
+    from delid.sass.emulator.observers import Observers
+
+    launched = run_script(file, arch, name, Observers(sanitize=True))
+    findings = (finding for outcomes in launched.values() for outcome in outcomes for finding in outcome.findings)
+    return tuple(launched), tuple(dict.fromkeys(findings))
+
+
+def count_script(file: Path, arch: str | None, name: str | None) -> tuple["KernelCode", "Outcome"]:
+    """The launch that ran the most instructions."""
+    from delid.sass.emulator.observers import Observers
+
+    launched = run_script(file, arch, name, Observers(count=True))
+    launches = [(kernel.code, outcome) for kernel, outcomes in launched.items() for outcome in outcomes]
+    return max(launches, key=lambda launch: launch[1].counters["warp_instructions"])
 
 
 def run_script(file: Path, arch: str | None, name: str | None, observers: "Observers") -> "dict[Kernel, list[Outcome]]":
