@@ -32,6 +32,8 @@ class CudaProgram:
         folders = [Path(option[2:]) for option in own if option.startswith("-I")]
         self._tree = source_tree(text, path, folders)
         self._is_cacheable = self._tree.is_complete and not any(re.match("--?(pre-)?include=", item) for item in own)
+        # nvcc takes `__int128` without being asked.
+        own = own if "--device-int128" in own else [*own, "--device-int128"]
         self._options = [f"-arch={arch}", "-lineinfo", *own, *(f"-I{folder}" for folder in locate.include_folders())]
         self.sources = self._tree.texts
 
