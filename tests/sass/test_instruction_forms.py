@@ -11,6 +11,7 @@ import pytest
 from delid.sass.isa.modifiers import modifier_meaning
 from delid.sass.listing import parse_instruction
 from tools.isa import replay, suite
+from tools.isa.forms import forms_of
 
 SUITES = sorted(suite.FOLDER.glob("suite_*.xz"))
 
@@ -29,6 +30,14 @@ def test_the_evaluator_gives_the_gpus_answers(measured):
 
 def test_the_emulator_gives_them_on_every_row(measured):
     assert list(replay.emulator_failures(measured[1])) == []
+
+
+def test_the_two_agree_on_the_forms_that_no_gpu_has_answered(measured):
+    sm, answered = measured[0], {form.encoding for form in measured[1]}
+    rest = [suite.Form(text, word, 0, None) for word, text in forms_of(sm).items() if word not in answered]
+    for form, answers in replay.emulated([form for form in rest if replay.meaning(form, sm)]):
+        semantics = replay.meaning(form, sm)
+        assert answers[:24].tolist() == [replay.evaluated(semantics, row) for row in form.rows[:24]], form.text
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are x86-64's")

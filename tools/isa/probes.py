@@ -18,7 +18,7 @@ from tools.units import device
 
 KERNELS = Path(__file__).parent / "kernels"
 UNITS = ("integers", "floats", "maths", "memory", "cooperation", "collections")
-INEXACT = {"generic_atomics": (35, 38, 39, 63)}
+INEXACT = {"generic_atomics": (35, 38, 39)}
 """Words that the emulator gets wrong in corners: float atomics on shared memory through a generic address."""
 GRID, BLOCK, OUTPUT_WORDS = 2, 64, 64
 _THREADS = GRID * BLOCK
