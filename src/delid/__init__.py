@@ -1,6 +1,6 @@
 """Take the lid off a neural-network accelerator.
 
-The public interface is what `delid`, `delid.sass`, `delid.ane` and `delid.testing` export. Everything deeper is private.
+The public interface is what `delid`, `delid.sass`, `delid.ane` and `delid.testing` export. The rest is private.
 """
 
 from delid.core.errors import DelidError

@@ -160,3 +160,11 @@ def test_a_trace_follows_one_thread(module):
 def test_wrong_arguments_are_named(module, grid, block, arguments, complaint):
     with pytest.raises(DelidError, match=complaint):
         module["fill"][grid, block](*arguments)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
+def test_a_grid_constant_parameter_has_an_address(arch):
+    kernel = sass.load(SOURCE.parent.parent / "data/lift/flow.cu", arch=arch)["addressed_parameter"]
+    x, y, row = -LANES, np.zeros_like(LANES), LANES[:12] * 100
+    kernel[1, 64](x, y, row.tobytes())
+    assert np.array_equal(y, np.where(LANES % 2, row[LANES % 12], x[LANES % 12]) + row[3])

@@ -7,6 +7,8 @@ FIELD_MEANINGS = {
     "shared_window": "the generic address of shared memory",
     "local_window": "the generic address of local memory",
     "constant_window": "the generic address of constant memory",
+    "bank_window": "the generic address of constant bank 0",
+    "parameter_window": "the generic address of the kernel's parameters",
     "stack_pointer": "the initial stack pointer",
     "dynamic_shared_bytes": "the bytes of dynamic shared memory",
     "reserved_shared_bytes": "the bytes of shared memory that the system keeps",
@@ -20,7 +22,9 @@ FIELD_MEANINGS = {
     "cluster_blocks": "the number of blocks in a cluster",
 }
 """For the fields that CUDA C++ has no name for."""
-WIDE_FIELDS = frozenset({"shared_window", "local_window", "constant_window", "global_descriptor", "grid_id"})
+WIDE_FIELDS = frozenset(
+    {*(name for name in FIELD_MEANINGS if name.endswith("_window")), "global_descriptor", "grid_id"}
+)
 """These take 8 bytes, the rest 4."""
 
 
@@ -51,6 +55,7 @@ _BEFORE_BLACKWELL = _vectors(blockDim=0, gridDim=0xC) | {
     "reserved_shared_bytes": 0x114,
 }
 _TURING_TO_ADA = _BEFORE_BLACKWELL | {
+    "bank_window": 0x40,
     "constant_window": 0x50,
     "grid_sync_high": 0x8C,
     "grid_sync_low": 0x90,
@@ -65,6 +70,7 @@ _HOPPER = _BEFORE_BLACKWELL | {
     "is_cluster": 0x140,
     **_vectors(clusterDim=0x144, inverse_clusterDim=0x150, clusters=0x15C),
     "cluster_blocks": 0x188,
+    "parameter_window": 0x198,
     "global_descriptor": 0x208,
 }
 _BLACKWELL = {
@@ -79,6 +85,7 @@ _BLACKWELL = {
     "cluster_blocks": 0x2CC,
     "multiprocessors": 0x2D0,
     "local_window": 0x2F8,
+    "parameter_window": 0x348,
     "global_descriptor": 0x358,
     "is_cluster": 0x36C,
     "stack_pointer": 0x37C,

@@ -89,7 +89,9 @@ class Device:
             return lent[key]
 
         try:
-            parameters, names = arguments.pack(code, args, self.memory, lend)
+            packed, names = arguments.pack(code, args, self.memory, lend)
+            # A kernel can take the address of a `__grid_constant__` parameter.
+            parameters = lend(np.frombuffer(bytes(packed), np.uint8), "the kernel's parameters")
             scene = Scene(program.plan, geometry, self.memory, names)
             return _Run(scene, self.image(code), parameters, options).outcome()
         finally:
@@ -98,7 +100,7 @@ class Device:
 
 
 class _Run:
-    def __init__(self, scene: Scene, image: Image, parameters: bytes, options: Options) -> None:
+    def __init__(self, scene: Scene, image: Image, parameters: Buffer, options: Options) -> None:
         self._scene, self._image, self._parameters, self._options = scene, image, parameters, options
         geometry, self._on = scene.geometry, options.observers
         first = 0 if options.only_block is None else geometry.block_number(options.only_block)

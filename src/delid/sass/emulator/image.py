@@ -55,15 +55,19 @@ class Image:
             raise InputError(f"the module has no variable {name!r}; it has {', '.join(plain) or 'none'}")
         return self.globals.get(name) or plain[name]
 
-    def banks(self, code: KernelCode, geometry: Geometry, parameters: bytes) -> dict[int, Bytes]:
-        values = _driver_values(code.sm, geometry, self._constant_window, self._grid_barrier.address)
+    def banks(self, code: KernelCode, geometry: Geometry, parameters: Buffer) -> dict[int, Bytes]:
+        start = min((parameter.offset for parameter in code.parameters), default=0)
+        values = _driver_values(code.sm, geometry, self._grid_barrier.address) | {
+            "constant_window": self._constant_window,
+            "parameter_window": parameters.address,
+            "bank_window": parameters.address - start,
+        }
         self._grid_barrier.numpy()[:] = 0
         first = self._bank(Data(0))
         for name, offset in driver_bank(code.sm).fields.items():
             size = 8 if name in WIDE_FIELDS else 4
             first[offset : offset + size] = list(values[name].to_bytes(size, "little"))
-        start = min((parameter.offset for parameter in code.parameters), default=0)
-        first[start : start + len(parameters)] = np.frombuffer(parameters, np.uint8)
+        first[start : start + parameters.numpy().size] = parameters.numpy()
         return self._banks | {number: self._bank(data) for number, data in code.constant_banks.items()} | {0: first}
 
     def _bank(self, data: Data) -> Bytes:
@@ -81,12 +85,11 @@ def _empty_bank(data: Data) -> Bytes:
     return np.zeros(max(data.size, BANK_BYTES) + _WIDEST_READ, np.uint8)
 
 
-def _driver_values(sm: int, geometry: Geometry, constant_window: int, grid_barrier: int) -> dict[str, int]:
+def _driver_values(sm: int, geometry: Geometry, grid_barrier: int) -> dict[str, int]:
     """The emulated GPU has one multiprocessor, and every launch is cooperative and has no clusters."""
     values = {
         "shared_window": SHARED_WINDOW << WINDOW_BITS,
         "local_window": LOCAL_WINDOW << WINDOW_BITS,
-        "constant_window": constant_window,
         "stack_pointer": geometry.local_bytes,
         "dynamic_shared_bytes": geometry.dynamic_shared_bytes,
         "reserved_shared_bytes": _RESERVED_SHARED_BYTES if sm >= 90 else 0,

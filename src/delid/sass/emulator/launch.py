@@ -11,6 +11,7 @@ from delid.core.errors import DelidError
 from delid.jit import native, run_on_threads
 from delid.sass.emulator.faults import KernelFault, Scene
 from delid.sass.emulator.image import Image
+from delid.sass.emulator.memory import Buffer
 from delid.sass.emulator.place import Place
 from delid.sass.emulator.program import Program
 from delid.sass.emulator.scheduler import run_blocks
@@ -33,7 +34,7 @@ class Launch:
         program: Program,
         scene: Scene,
         image: Image,
-        parameters: bytes,
+        parameters: Buffer,
         blocks: range,
         equip: Callable[[Place], None],
         excuse: Callable[[Place, Stop], bool],

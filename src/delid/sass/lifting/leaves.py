@@ -10,7 +10,7 @@ from delid.sass.analysis.expression import Binding, Expression, atom, call, cast
 from delid.sass.analysis.values import Form, Value
 from delid.sass.instruction import Register
 from delid.sass.ir.primitives import Op
-from delid.sass.lifting.parameters import field_name
+from delid.sass.lifting.parameters import address_in_bank, field_name, is_structure
 from delid.sass.lifting.printer import CudaPrinter, exact
 from delid.sass.lifting.routines import LOCAL
 from delid.sass.lifting.storage import SHARED_START
@@ -56,12 +56,15 @@ def builtin(p: CudaPrinter, v: Value) -> Expression | None:
         return cast(
             p.types.of(v), infix(atom(SHARED_START, _ANY), "-", atom(str(first_shared_byte(p.code)), c.INT), _ANY)
         )
+    if v.attr in ("bank_window", "parameter_window") and any(map(is_structure, p.types.parameters)):
+        origin = p.code.parameters[0].offset * (v.attr == "parameter_window")
+        return cast(p.types.of(v), atom(f"({address_in_bank(p.types, origin)})", _ANY))
     if v.attr == "reserved_shared_bytes":
         return atom(str(first_shared_byte(p.code)), c.INT)
     name, dot, axis = v.attr.partition(".")
     if name in _PTX_REGISTERS:
-        own = _PTX_REGISTERS[name]
-        return p.ptx(f"ptx::{own}{'_' * bool(dot)}{axis}", f"mov.u32 %0, %%{own}{dot}{axis};", c.UNSIGNED)
+        own, type = _PTX_REGISTERS[name], c.integer(v.type.bits // 8, signed=False)
+        return p.ptx(f"ptx::{own}{'_' * bool(dot)}{axis}", f"mov.u{v.type.bits} %0, %%{own}{dot}{axis};", type)
     return None if name in _VECTORS else p.gap(v, "CUDA cannot read this part of the driver's constants")
 
 

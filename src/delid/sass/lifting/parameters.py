@@ -73,6 +73,12 @@ def structure(types: Types, typed: TypedParameter, name: str) -> str:
     return f"struct alignas({_alignment(types, typed)}) {name} {{\n{body}}};"
 
 
+def address_in_bank(types: Types, offset: int) -> str:
+    """C++ for a byte of constant bank 0, reached from the parameter that is most likely to be indexed."""
+    largest = max(types.parameters, key=lambda each: (is_structure(each), each.parameter.size))
+    return f"(char*)&{largest.name} - {largest.parameter.offset - offset:#x}"
+
+
 def constant_pointers(types: Types) -> set[Value]:
     """The pointer parameters that are only read through, unless declared otherwise, and all that is made from them."""
     found: set[Value] = set()

@@ -17,7 +17,7 @@ from delid.sass.analysis.values import Form, Value, bare
 from delid.sass.code import KernelCode
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.lifting import conversions, floats, lanes, leaves, matrices, memory  # noqa: F401 (registers them)
-from delid.sass.lifting.parameters import is_structure, kernel_head, structure, with_parameters
+from delid.sass.lifting.parameters import address_in_bank, is_structure, kernel_head, structure, with_parameters
 from delid.sass.lifting.prelude import Gap, Prelude, comment
 from delid.sass.lifting.preparation import prepared, reachable
 from delid.sass.lifting.printer import CudaPrinter
@@ -152,9 +152,7 @@ class _Kernel:
         for array in (each for each in self._arrays(body) if each.space is Space.CONSTANT):
             pointer = c.pointer(element := self._types.element(array))
             if array.bank == 0:
-                largest = max(self._types.parameters, key=lambda each: each.parameter.size)
-                start = f"(char*)&{largest.name} - {largest.parameter.offset:#x}"
-                yield f"{pointer} const {array.name} = ({pointer})({start});"
+                yield f"{pointer} const {array.name} = ({pointer})({address_in_bank(self._types, 0)});"
             elif (held := self._storage.constant(self._code, array, element)) and held != atom(array.name, pointer):
                 yield f"{pointer} const {array.name} = ({pointer})::{held.text};"
 

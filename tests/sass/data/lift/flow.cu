@@ -109,3 +109,12 @@ extern "C" __global__ void taken_names(const int* max, int* local, int shared) {
     int min = max[threadIdx.x] * 3;
     local[blockIdx.x * blockDim.x + threadIdx.x] = ::max(shared, min) + ::min(min, 5);
 }
+
+struct Row {
+    int at[12];
+};
+
+extern "C" __global__ void addressed_parameter(const int* x, int* y, const __grid_constant__ Row row) {
+    const int* either = threadIdx.x & 1 ? row.at : x;
+    y[blockIdx.x * blockDim.x + threadIdx.x] = either[threadIdx.x % 12] + row.at[3];
+}
