@@ -3,11 +3,9 @@
 nvcc compiles a kernel that loads and stores a row. Its code is then rewritten around the instruction.
 """
 
-import io
-
 import numpy as np
-from elftools.elf.elffile import ELFFile
 
+from delid.sass.binary.elf import Elf
 from tools.isa import encoding
 from tools.isa.encoding import OFFSET, A, B, C, D, patient, with_fields
 from tools.units import device
@@ -34,8 +32,8 @@ extern "C" __global__ void row(uint4* rows) {
 class Harness:
     def __init__(self, sm):
         self._cubin = device.compile_cubin(_TEMPLATE, f"sm_{sm}")
-        section = ELFFile(io.BytesIO(self._cubin)).get_section_by_name(".text.row")
-        code, self._start = section.data(), section["sh_offset"]
+        elf = Elf(self._cubin)
+        code, self._start = elf.data_named(".text.row"), elf.by_name[".text.row"].offset
         words = [int.from_bytes(code[at : at + 16], "little") for at in range(0, len(code), 16)]
         texts = encoding.disassemble(words, sm)
         load, store, self._exit = (

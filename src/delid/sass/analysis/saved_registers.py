@@ -42,9 +42,7 @@ def _idle_frame(body: Sequence[Instruction]) -> set[int]:
     return {each.address for each in naming} if is_idle else set()
 
 
-def _saves(
-    first: Sequence[Instruction], body: Sequence[Instruction]
-) -> Iterator[tuple[Register, list[Instruction]]]:
+def _saves(first: Sequence[Instruction], body: Sequence[Instruction]) -> Iterator[tuple[Register, list[Instruction]]]:
     """A register that is stored before anything writes it, to a slot that is only ever read back into it."""
     moves: dict[int, list[Instruction]] = {}
     for instruction in body:

@@ -69,8 +69,8 @@ def as_array(value: Any) -> NDArray[Any] | None:
             # NumPy takes no bfloat16 or float8 through DLPack.
             import torch
 
-            bits: NDArray[Any] = np.from_dlpack(value.view(torch.int16 if value.element_size() == 2 else torch.int8))
-            return bits.view(np.dtype(narrow))
+            bits = np.from_dlpack(value.view(torch.int16 if value.element_size() == 2 else torch.int8))
+            return np.asarray(bits.view(narrow))
     try:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:

@@ -74,9 +74,7 @@ def _compute(op: Op, *values: Value) -> Value:
 
 
 def _convert(opcode: str, type: Type, value: Value) -> Value:
-    result = value.cast(opcode, type)
-    # Hosts without an unsigned conversion subtract constants, which gives -0 when rounding down.
-    return abs(result) if opcode == "uitofp" else result
+    return value.cast(opcode, type)
 
 
 def _rounded(
@@ -139,6 +137,16 @@ def _finish(value: Value, type: Ty, mode: FloatMode) -> Value:
     if mode.finite and format.has_infinity:
         bits = (bits & format.nan).eq(format.infinity).select(bits & format.sign | format.largest, bits)
     return bits.bitcast(value.type.scalar)
+
+
+def change_sign(op: Op, type: Ty, keeps_nan: bool, value: Value) -> Value:
+    """FNEG or FABS."""
+    sign = 1 << type.bits - 1
+    if value.type.is_float:
+        changed = -value if op is Op.FNEG else abs(value)
+    else:
+        changed = value ^ sign if op is Op.FNEG else value & ~sign
+    return widen(value, type).is_nan().select(value, changed) if keeps_nan else changed
 
 
 def extreme(op: Op, type: Ty, nan_wins: bool, first: Value, second: Value) -> Value:
@@ -209,7 +217,10 @@ def float_to_int(source: Ty, target: Ty, signed: bool, mode: FloatMode, value: V
 def int_to_float(target: Ty, signed: bool, mode: FloatMode, value: Value) -> Value:
     opcode, host = "sitofp" if signed else "uitofp", native_type(target)
     if host.is_float:
-        return _finish(_rounded(mode.rounding, _convert, (opcode, host), host, value), target, mode)
+        result = _rounded(mode.rounding, _convert, (opcode, host), host, value)
+        # Hosts without an unsigned conversion subtract constants, which gives -0 when rounding down.
+        # LLVM would drop the `abs` if it saw the conversion, so it stays outside that call.
+        return _finish(result if signed else abs(result), target, mode)
     if value.type.scalar is I64:
         # Fold the low bits of a huge number into one, so that binary64 holds all that matters.
         huge = (abs(value) if signed else value).above(1 << 52)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from delid.core.errors import UnsupportedError
-from delid.jit import I32, I64, Function, Value
+from delid.jit import F64, I32, I64, Function, Value
 from delid.jit.types import integer
-from delid.sass.emulator import access, atomics, barriers, collectives, constants, floats, pure
+from delid.sass.emulator import access, atomics, barriers, collectives, constants, doubles, floats, pure
 from delid.sass.emulator.access import Kind, Request
 from delid.sass.emulator.formats import bits_of, native_type
 from delid.sass.emulator.halves import halves
@@ -37,6 +37,9 @@ class Lowering:
         # Most F32 results only feed more arithmetic. That reads them as the host made them,
         # and LLVM drops the unused work of making their NaNs canonical.
         self._with_any_nan: dict[str, Value] = {}
+        self._doubles = doubles.Doubles(f)
+        self._joined: dict[tuple[str, str], Value] = {}
+        """The double that a low and a high word are the halves of."""
 
     def begin(self, site: int, semantics: Semantics, group: Value) -> None:
         self._values, self._split = {}, {}
@@ -83,12 +86,24 @@ class Lowering:
 
     def _halves(self, node: Node) -> tuple[Value, Value]:
         if node not in self._split:
-            self._split[node] = halves(node, self.value)
+            low, high = self._split[node] = halves(node, self.value)
+            if node.op is Op.BITCAST and node.args[0].type is Ty.F64:
+                self._joined[low.name, high.name] = self.value(node.args[0])
         return self._split[node]
+
+    def _join(self, node: Node) -> Value:
+        low, high = map(self.value, node.args[0].args)
+        if (low.name, high.name) not in self._joined:
+            self._joined[low.name, high.name] = self.value(node.args[0]).bitcast(F64)
+        return self._joined[low.name, high.name]
 
     def _pure(self, node: Node) -> Value:
         if node.op in (Op.TRUNC, Op.HIGH) and node.type is Ty.B32:
             return self._halves(node.args[0])[node.op is Op.HIGH]
+        if node.type is Ty.F64 and node.op in doubles.OPERATIONS:
+            return self._doubles.arithmetic(node, self.value)
+        if node.type is Ty.F64 and node.op is Op.BITCAST and node.args[0].op is Op.PACK:
+            return self._join(node)
         arguments = list(map(self.value_with_any_nan if node.op in _IGNORES_PAYLOAD else self.value, node.args))
         rule = pure.RULES[node.op]
         result = rule(node, *arguments)

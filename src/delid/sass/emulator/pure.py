@@ -6,7 +6,7 @@ from functools import reduce
 from delid.jit import I32, Value, outlined
 from delid.jit.types import integer
 from delid.sass.emulator import floats
-from delid.sass.emulator.formats import bits_of, flush, native_type, widen
+from delid.sass.emulator.formats import bits_of, flush, native_type
 from delid.sass.emulator.mufu import mufu
 from delid.sass.ir.floats import FAST_DIVISION
 from delid.sass.ir.graph import Node
@@ -36,7 +36,7 @@ def _carry(node: Node, *terms: Value) -> Value:
         carries.append(total.below(term))
     if node.attr == 1 and carries:
         return reduce(Value.__or__, carries)
-    return sum((carry.zext(I32) for carry in carries), total.function.const(I32, 0)) >= node.attr
+    return sum((carry.zext(I32) for carry in carries), total.function.const(I32, 0)) >= int(node.attr)
 
 
 def _lop3(table: int, operands: tuple[Value, ...]) -> Value | int:
@@ -91,12 +91,7 @@ def _compare(node: Node, a: Value, b: Value) -> Value:
 
 
 def _change_sign(node: Node, value: Value) -> Value:
-    sign = 1 << node.type.bits - 1
-    if value.type.is_float:
-        changed = -value if node.op is Op.FNEG else abs(value)
-    else:
-        changed = value ^ sign if node.op is Op.FNEG else value & ~sign
-    return widen(value, node.type).is_nan().select(value, changed) if node.attr or node.type is Ty.F64 else changed
+    return floats.change_sign(node.op, node.type, bool(node.attr) or node.type is Ty.F64, value)
 
 
 def _division_check(node: Node, a: Value, b: Value) -> Value:
@@ -157,8 +152,8 @@ RULES: dict[Op, Callable[..., Value]] = {
     Op.FMAX: _extreme,
     Op.ROUND: lambda node, a: floats.round_to_whole(node.type, node.attr, a),
     Op.FLOAT_TO_FLOAT: lambda node, a: floats.float_to_float(node.args[0].type, node.type, node.attr, a),
-    Op.FLOAT_TO_INT: lambda node, a: floats.float_to_int(node.args[0].type, node.type, *node.attr, value=a),
-    Op.INT_TO_FLOAT: lambda node, a: floats.int_to_float(node.type, *node.attr, value=a),
+    Op.FLOAT_TO_INT: lambda node, a: floats.float_to_int(node.args[0].type, node.type, node.attr[0], node.attr[1], a),
+    Op.INT_TO_FLOAT: lambda node, a: floats.int_to_float(node.type, node.attr[0], node.attr[1], a),
     Op.MUFU: lambda node, a: mufu(a.function, node.attr, bits_of(a)).bitcast(native_type(node.type)),
     Op.DIVISION_CHECK: _division_check,
 }

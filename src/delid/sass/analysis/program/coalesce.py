@@ -12,7 +12,7 @@ Lifetime = dict[int, list[tuple[int, int]]]
 """By piece: from after one statement until another."""
 
 _START, _END = -1, 1 << 30
-_RUNNING = {Op.FADD: slice(2), Op.FMIN: slice(2), Op.FMAX: slice(2), Op.FMA: slice(2, 3)}
+_RUNNING: dict[Op | Form, slice] = {Op.FADD: slice(2), Op.FMIN: slice(2), Op.FMAX: slice(2), Op.FMA: slice(2, 3)}
 """The arguments that may be the result so far."""
 
 

@@ -81,5 +81,5 @@ class ProgramPrinter(Printer):
 
     def reserved_names(self) -> set[str]:
         inputs = (each for each in self.types.analysis.users if each.op is Form.INPUT or each.op is Op.SYMBOL)
-        named = (each.name for each in (*self.types.parameters, *self.types.arrays))
+        named = [each.name for each in self.types.parameters] + [each.name for each in self.types.arrays]
         return {*named, *(self.spell(each).text for each in inputs)}
