@@ -82,3 +82,20 @@ def test_a_damaged_program_is_refused(tmp_path):
     for name in ("checkpoint.pt2", "text.pt2"):
         with pytest.raises(InputError, match="exported"):
             load_model(tmp_path / name)
+
+
+class BiasedAttention(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.from_numpy(normal(1, 2, 5, 5)))
+
+    def forward(self, x):
+        heads = x.view(1, 5, 2, 4).transpose(1, 2)
+        y = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, attn_mask=self.bias)
+        return y.transpose(1, 2).reshape(1, 5, 8)
+
+
+def test_attention_with_a_learned_bias_as_in_t5_and_swin():
+    module, x = BiasedAttention(), normal(1, 5, 8)
+    (got,) = run_fp32(load_model(module, inputs={"x": x}), {"x": x}).values()
+    np.testing.assert_allclose(got, module(torch.from_numpy(x)).detach(), atol=1e-5)

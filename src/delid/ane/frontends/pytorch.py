@@ -64,7 +64,8 @@ def from_module(
 
 
 def from_program(program: Any, input_names: Sequence[str] | None = None) -> onnx.ModelProto:
-    with _quiet():
+    # Attention with a learned bias gets one layout with gradients and another without, and the exporter mixes them.
+    with _quiet(), torch.no_grad():
         try:  # Its optimiser is slow, and would merge nodes that a report should name.
             exported = torch.onnx.export(
                 program, dynamo=True, opset_version=OPSET, input_names=input_names, optimize=False, verbose=False
