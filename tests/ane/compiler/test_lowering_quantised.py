@@ -16,6 +16,11 @@ def codes(*shape):
     return np.random.default_rng(shape).integers(-127, 128, shape, np.int8)
 
 
+def small_codes(*shape):
+    """On AVX2 without VNNI, onnxruntime adds pairs of uint8 × int8 products in 16 bits, and larger ones saturate."""
+    return codes(*shape) // 2
+
+
 def on_int8_path(program):
     products = [op for op in program.image.operations if isinstance(op, Convolution)]
     return bool(products) and all(op.integer and "8-bit tensors" in assumptions(op) for op in products)
@@ -57,7 +62,7 @@ def test_a_chain_of_qlinear_operators_stays_on_the_ane(opset, tmp_path):
     nodes = f"""{QUANTISE} a = QLinearConv<pads=[1,1,1,1]>(q, s, z, c, steps, zeros, s, z, b)
         m = QLinearMatMul(a, s, z, d, step, middle, s, z); y = DequantizeLinear(m, s, z)"""
     first = {
-        "c": codes(6, 4, 3, 3),
+        "c": small_codes(6, 4, 3, 3),
         "steps": positive(6) / 900,
         "zeros": np.zeros(6, np.int8),
         "b": np.int32([900] * 6),
@@ -76,7 +81,7 @@ def test_a_chain_of_qlinear_operators_stays_on_the_ane(opset, tmp_path):
 )
 def test_integer_sums_that_are_scaled_at_once(product, shape, scale):
     nodes = f"{QUANTISE} sums = {product}(q, c, z); wide = Cast<to=1>(sums); y = Mul(t, wide)"
-    program = check(nodes, {"x": normal(1, 4, 8, 8)}, s=STEP, z=np.uint8(90), c=codes(*shape), t=scale)
+    program = check(nodes, {"x": normal(1, 4, 8, 8)}, s=STEP, z=np.uint8(90), c=small_codes(*shape), t=scale)
     assert on_int8_path(program)
 
 
@@ -84,7 +89,7 @@ def test_a_dynamically_quantised_product_runs_on_the_ane():
     nodes = """q, step, zero = DynamicQuantizeLinear(x); sums = MatMulInteger(q, w, zero); wide = Cast<to=1>(sums)
         both = Mul(step, scale); y = Mul(wide, both)"""
     cpu = {"q": "unsupported", "sums/input": "data-type"}
-    assert check(nodes, {"x": normal(2, 64)}, cpu=cpu, w=codes(64, 3), scale=positive(3) / 100).ane_share == 1
+    assert check(nodes, {"x": normal(2, 64)}, cpu=cpu, w=small_codes(64, 3), scale=positive(3) / 100).ane_share == 1
 
 
 def test_integer_sums_that_are_needed_whole_stay_on_the_cpu():
