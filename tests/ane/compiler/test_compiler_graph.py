@@ -65,6 +65,12 @@ def test_a_model_that_cannot_work_is_refused_by_node(nodes, message):
         ane.compile(build(nodes, {"x": normal(1, 2, 4, 4)}, w=normal(3, 3, 3, 3), shape=[5, 5]))
 
 
+def test_padding_joins_a_convolution_that_is_declared_valid():
+    nodes = 'p = Pad(x, pads); y = Conv<auto_pad = "VALID", strides = [2, 2]>(p, w)'
+    (operator,) = check(nodes, {"x": normal(1, 3, 8, 8)}, pads=[0, 0, 0, 0, 0, 0, 1, 1], w=normal(4, 3, 3, 3)).operators
+    assert len(operator.tasks) == 1
+
+
 def test_padding_batch_norm_scale_offset_and_activation_become_one_task():
     nodes = """
         p = Pad(x, pads); c = Conv(p, w, b); n = BatchNormalization(c, b, v, b, v)

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from delid.ane.compiler.graph.model import FLOAT_TYPES, Array, Graph, Node, Shape
-from delid.ane.compiler.graph.runtime import run_node
+from delid.ane.compiler.graph.runtime import load_node
 from delid.core.errors import DelidError, InputError
 
 _Form = Callable[[Node, Array, Shape], Array]
@@ -33,7 +33,7 @@ def evaluate(graph: Graph, node: Node) -> dict[str, Array] | None:
     except (ValueError, IndexError) as problem:
         raise InputError(f"{node.kind} {node.name!r} is not valid: {problem}") from problem
     try:
-        values = run_node(graph, node, {})
+        values = load_node(graph, node).run({})
     except DelidError:
         return None  # It may still run beside its neighbours, as a 4-bit tensor does.
     return values if all(isinstance(value, np.ndarray) for value in values.values()) else None

@@ -56,7 +56,8 @@ def _join(graph: Graph, main: Node, free: set[Node], is_activation: Callable[[Gr
     before = graph.producers.get(main.inputs[0])
     if before and before in free and (pads := _pads_with(graph, main, before)):
         parts.insert(0, (before, "folded"))
-        inputs, attributes["pads"] = (before.inputs[0], *inputs[1:]), pads
+        inputs = (before.inputs[0], *inputs[1:])
+        attributes |= {"pads": pads, "auto_pad": "NOTSET"}
     before = graph.producers.get(inputs[0])
     if before and (grid := _input_grid(graph, main, before)):
         attributes[INPUT_GRID] = grid
@@ -103,9 +104,8 @@ def _pads_with(graph: Graph, conv: Node, pad: Node) -> list[int] | None:
         return None
     pads = graph.argument(pad, "pads", 1)
     fill = graph.scalar(pad.inputs[2]) if pad.input(2) else pad.attributes.get("value", 0.0)
-    plain = (
-        pad.attributes.get("mode", "constant") == "constant" and conv.attributes.get("auto_pad", "NOTSET") == "NOTSET"
-    )
+    pads_itself = conv.attributes.get("auto_pad", "").startswith("SAME")
+    plain = pad.attributes.get("mode", "constant") == "constant" and not pads_itself
     if not pads or fill != 0 or not plain or pad.outputs[0] in conv.inputs[1:]:
         return None
     margins = np.reshape(pads, (2, -1))

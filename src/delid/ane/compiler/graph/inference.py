@@ -1,12 +1,13 @@
 """Work out the types and shapes of one node's outputs."""
 
+import contextlib
 import itertools
 
 import numpy as np
 import onnx
 
 from delid.ane.compiler.graph.model import Array, Graph, Node, static_shape
-from delid.ane.compiler.graph.runtime import run_node
+from delid.ane.compiler.graph.runtime import load_node
 from delid.ane.compiler.graph.windows import read_windows
 from delid.core.errors import DelidError, InputError, UnsupportedError
 
@@ -19,6 +20,7 @@ _ONNX_ERRORS = (
     RuntimeError,
     IndexError,
 )
+_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 # ONNX infers no shape for these in some opsets, yet it never depends on the data.
 _SHAPED_LIKE_INPUT = ("GroupNormalization", "MeanVarianceNormalization")
@@ -36,6 +38,20 @@ def array_type(value: Array) -> onnx.TypeProto:
 
 def infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     """Return a type for each output. What cannot be known before the run is left unset."""
+    types = _infer(graph, node)
+    untyped = [name for name, value_type in types.items() if not _has_element_type(value_type)]
+    if untyped:  # A part of the model can only be loaded if the element types of its inputs are known.
+        with contextlib.suppress(UnsupportedError):
+            found = load_node(graph, node).output_types()
+            types |= {name: found[name] for name in untyped}
+    return types
+
+
+def _has_element_type(value_type: onnx.TypeProto) -> bool:
+    return value_type.WhichOneof("value") not in (None, "tensor_type") or bool(value_type.tensor_type.elem_type)
+
+
+def _infer(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
     unknown = {name: onnx.TypeProto() for name in node.outputs if name}
     static = all(graph.shape(name) is not None for name in node.reads)
     try:
@@ -70,7 +86,7 @@ def _by_schema(graph: Graph, node: Node) -> dict[str, onnx.TypeProto]:
         proto = onnx.helper.make_node("Greater", node.inputs, node.outputs)
     schema = find_schema(graph, proto)
     # These two would crash the checks of ONNX and onnxruntime.
-    if "" in node.inputs and all(formal.option.name != "Optional" for formal in schema.inputs):
+    if "" in node.inputs and all(formal.option != _OPTIONAL for formal in schema.inputs):
         raise _invalid(graph, node, "it leaves out an input that it needs")
     if node.kind == "Split" and node.attributes.get("num_outputs", len(node.outputs)) != len(node.outputs):
         raise _invalid(graph, node, "num_outputs is not the number of its outputs")
@@ -96,7 +112,7 @@ def try_on_zeros(graph: Graph, node: Node, cause: Exception) -> dict[str, onnx.T
         name: np.zeros(graph.shape(name) or (), graph.dtype(name)) for name in node.reads if name not in graph.constants
     }
     try:
-        values = run_node(graph, node, feed)
+        values = load_node(graph, node).run(feed)
     except DelidError as problem:
         if isinstance(cause, onnx.defs.SchemaError):
             if isinstance(problem, InputError):  # It loaded, and only refused the zeros.

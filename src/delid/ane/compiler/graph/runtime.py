@@ -51,6 +51,10 @@ class Session:
         except Exception as problem:  # Its errors share no narrower base class.
             raise UnsupportedError(f"onnxruntime cannot load {label}: {problem}") from problem
 
+    def output_types(self) -> dict[str, onnx.TypeProto]:
+        """The element types that onnxruntime expects of the outputs that are tensors or sequences of them."""
+        return {value.name: _parsed_type(value.type) for value in self._session.get_outputs()}
+
     def run(self, tensors: Mapping[str, Array]) -> dict[str, Any]:
         """Compute every output from whichever of `tensors` the model reads."""
         feed = {value.name: tensors[value.name] for value in self._session.get_inputs() if value.name in tensors}
@@ -61,7 +65,17 @@ class Session:
             raise InputError(f"onnxruntime cannot run {self._label}: {problem}") from problem
 
 
-def run_node(graph: Graph, node: Node, feed: Mapping[str, Array]) -> dict[str, Any]:
-    """Run one source node."""
+def _parsed_type(text: str) -> onnx.TypeProto:
+    """From a form such as `seq(tensor(float))`."""
+    container, _, inner = text.removesuffix(")").partition("(")
+    if container == "seq":
+        return onnx.helper.make_sequence_type_proto(_parsed_type(inner))
+    if container == "tensor":
+        return onnx.helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(inner.upper()), None)
+    return onnx.TypeProto()
+
+
+def load_node(graph: Graph, node: Node) -> Session:
+    """Load one source node."""
     model = extract(graph, [node], [name for name in node.outputs if name])
-    return Session(model.SerializeToString(), f"{node.kind} {node.name!r}", threads=1).run(feed)
+    return Session(model.SerializeToString(), f"{node.kind} {node.name!r}", threads=1)
