@@ -172,6 +172,48 @@ def test_a_pick_among_near_ties_is_no_error(pick):
     assert "near-tie" in dict(notes(check))
 
 
+@pytest.mark.parametrize("step", ["whole = Ceil(scaled)", "count = Cast<to = 7>(scaled)  whole = Cast<to = 1>(count)"])
+def test_a_rounding_that_an_ordinary_error_tips_is_no_error(step):
+    text = f"(float[2] x) => (float[2] y) {{ scaled = MatMul(x, w)  {step}  y = Neg(whole) }}"
+    check = check_model(model(text, w=np.eye(2)), {"x": [2.0001, 2.9999]}, ignore=["fallback-data-type"])
+    assert check.output_errors["y"] > 0.1
+    assert (serious(check), dict(notes(check))["near-tie"]) == ([], step.split()[0])
+
+
+def test_a_rounding_after_a_real_fault_does_not_excuse_it():
+    text = """(float[64] x) => (float[64] y) {
+        raised = Add(x, big)  lowered = Sub(raised, big)  wide = Mul(lowered, ten)  y = Round(wide)
+    }"""
+    check = check_model(model(text, big=2000.0, ten=10.0), {"x": normal(64)})
+    assert serious(check) == [("error", "rounding-error", "lowered")]
+
+
+def test_the_operator_that_magnifies_an_ordinary_error_is_named():
+    text = "(float[4, 64] x) => (float[4, 16] y) { phase = MatMul(x, w)  wave = Sin(phase)  y = Neg(wave) }"
+    check = check_model(model(text, w=normal(64, 16) * 100), {"x": normal(4, 64)})
+    assert serious(check)[0] == ("error", "rounding-error", "phase")
+    assert "at `wave`" in check.findings[0].value
+
+
+def test_a_network_that_magnifies_every_rounding_alike_has_drift_and_no_culprit():
+    steps = " ".join(f"s{i} = MatMul(h{i}, w{i})  h{i + 1} = Clip(s{i}, low, high)" for i in range(40))
+    weights = {f"w{i}": normal(64, 64, seed=i) / 5.7 for i in range(40)}
+    text = f"(float[16, 64] h0) => (float[16, 64] h40) {{ {steps} }}"
+    check = check_model(model(text, low=-1.0, high=1.0, **weights), {"h0": normal(16, 64)}, tolerance=2e-3)
+    assert check.output_errors["h40"] > 4e-3
+    assert [finding.code for finding in check.findings] == ["drift"]
+    assert not any(layer.table for layer in check.layers)
+
+
+def test_a_result_whose_type_onnx_does_not_infer():
+    text = """(float[32] x) => (float[?, ?, ?, ?] y) {
+        loud = Greater(x, floor)  kept = Compress(x, loud)  signal = Reshape(kept, shape)
+        spectrum = STFT(signal, hop, "", size)  gain = ReduceMax<keepdims = 0>(x)  y = Mul(spectrum, gain)
+    }"""
+    check = check_model(model(text, floor=-9.0, shape=[1, -1, 1], hop=4, size=8), {"x": normal(32)})
+    assert 0 < check.output_errors["y"] < 1e-3
+
+
 def test_random_numbers_are_no_error():
     text = "(float[64] x) => (float[64] y) { noise = RandomNormalLike(x)  y = Add(x, noise) }"
     check = check_model(model(text), {"x": normal(64)})

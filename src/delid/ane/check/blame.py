@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from delid.ane.check.distance import FP16_MAX, Distance, Tensors, as_read, distance, farthest
+from delid.ane.check.distance import FP16_MAX, Distance, Tensors, as_read, distance, farthest, is_float
 from delid.ane.check.layers import Isolate, Layer, Scene, Survey
 from delid.ane.check.reference import Reference
 from delid.ane.compiler.placement import Operator
@@ -16,6 +16,17 @@ _NEGLIGIBLE = 1e-3
 _TRACED_OF_A_KIND = 3
 """A trace may cost two passes through the model, and a model repeats its blocks."""
 _SHARE_OF_A_CULPRIT = 1 / 3
+"""Of the squared error, since the errors of different layers add as independent noise does."""
+_STEPPING = frozenset({"Ceil", "Floor", "Hardmax", "QuantizeLinear", "Round", "Sign"})
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Where a slight error stops being one: the operator's inputs are within the tolerance, and its results not."""
+
+    operator: Operator
+    is_step: bool
+    """Whether it picks or rounds otherwise. That counts however few of its results it changes."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,7 @@ class Suspect:
     is_culprit: bool
     impact: Distance | None = None
     """The error of the outputs if it alone ran on the ANE; None if that was not traced."""
+    turn: Turn | None = None
 
 
 def overflows(layer: Layer) -> bool:
@@ -46,27 +58,39 @@ def trace_suspects(
         if sum(each.is_culprit for each in alike) >= _TRACED_OF_A_KIND:
             yield Suspect(layer, scene.exact, True)
         elif is_overflow or len(cleared) < _TRACED_OF_A_KIND:
-            impact = _impact(reference, scene)
+            impact, turn = _follow(reference, scene, tolerance, _NEGLIGIBLE / 10)
             is_culprit = impact.worst > _NEGLIGIBLE if is_overflow else impact.judged > tolerance
-            alike.append(Suspect(layer, scene.exact, is_culprit, impact))
+            alike.append(Suspect(layer, scene.exact, is_culprit, impact, turn))
             yield alike[-1]
 
 
-def _impact(reference: Reference, scene: Scene) -> Distance:
-    """Follow the layer's results through the rest of the model in fp32, for as long as they make a difference."""
+def _follow(reference: Reference, scene: Scene, tolerance: float, least: float) -> tuple[Distance, Turn | None]:
+    """Follow the scene's results through the rest of the model in fp32, while they make more than `least` error."""
     outputs, first = reference.graph.outputs, scene.layer.operator
     exact = dict(scene.exact)
     changed = {name: value if name in outputs else as_read(value) for name, value in scene.results.items()}
+    turn = Turn(first, True) if _is_stepping(first, exact) and scene.layer.distance.worst > _NEGLIGIBLE else None
+    is_slight = farthest(changed, exact, first.outputs).judged <= tolerance
     for operator in reference.operators[reference.operators.index(first) + 1 :]:
         if not changed:
             break
         exact |= reference.run(operator, exact)
         if not changed.keys().isdisjoint(operator.inputs):
             for name, value in reference.run(operator, ChainMap(changed, exact)).items():
-                if distance(value, exact[name]).worst > _NEGLIGIBLE / 10:
+                if distance(value, exact[name]).worst > least:
                     changed[name] = as_read(value)
+        if is_slight and turn is None and (moved := changed.keys() & operator.outputs):
+            is_step = _is_stepping(operator, exact)
+            turn = Turn(operator, is_step) if is_step or farthest(changed, exact, moved).judged > tolerance else None
         reference.forget(operator, exact, changed)
-    return farthest(changed, exact, changed.keys() & outputs)
+    return farthest(changed, exact, changed.keys() & outputs), turn
+
+
+def _is_stepping(operator: Operator, exact: Tensors) -> bool:
+    """Whether its result jumps, so that any error at all can change it by a whole step."""
+    reads_floats = any(is_float(exact[name]) for name in operator.inputs)
+    decides = reads_floats and not all(is_float(exact[name]) for name in operator.outputs)
+    return decides or any(member.op_type in _STEPPING for member in operator.nodes)
 
 
 def bisect_for_culprit(
@@ -85,19 +109,25 @@ def bisect_for_culprit(
             reference.forget(operator, live)
         return live
 
-    final = farthest(survey.carried, survey.exact, outputs).judged
-    low, high, errors, at_low = 0, len(operators), [0.0, final], reference.start(feed)
+    def share(tensors: Tensors) -> float:
+        return min(farthest(tensors, survey.exact, outputs).judged / final, 2) ** 2
+
+    final = min(farthest(survey.carried, survey.exact, outputs).judged, 1)
+    if final <= tolerance:
+        return None
+    low, high, shares, at_low = 0, len(operators), [0.0, share(survey.carried)], reference.start(feed)
     while high - low > 1:
         progress("bisecting", len(operators) - (high - low), len(operators))
         middle = (low + high) // 2
         at_middle = advance(at_low, operators[low:middle], on_ane=True)
-        error = farthest(advance(at_middle, operators[middle:], on_ane=False), survey.exact, outputs).judged
-        if error > min(final, 1) / 2:
-            high, errors[1] = middle, error
+        so_far = share(advance(at_middle, operators[middle:], on_ane=False))
+        if so_far > 1 / 2:
+            high, shares[1] = middle, so_far
         else:
-            low, errors[0], at_low = middle, error, at_middle
+            low, shares[0], at_low = middle, so_far, at_middle
     layer = next((layer for layer in survey.layers if layer.operator is operators[low]), None)
-    if layer is None or errors[1] - errors[0] <= max(tolerance, _SHARE_OF_A_CULPRIT * min(final, 1)):
+    if layer is None or shares[1] - shares[0] <= max((tolerance / final) ** 2, _SHARE_OF_A_CULPRIT):
         return None
     exact = advance(reference.start(feed), operators[:low], on_ane=False)
-    return Suspect(layer, exact | reference.run(layer.operator, exact), True)
+    scene = Scene(layer, exact | reference.run(layer.operator, exact), advance(at_low, [layer.operator], on_ane=True))
+    return Suspect(layer, scene.exact, True, turn=_follow(reference, scene, tolerance, 0)[1])

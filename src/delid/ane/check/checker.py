@@ -142,7 +142,7 @@ def _blame(
             suspects.append(culprit)
         else:
             yield numerics.drift(seen, error, job.tolerance)
-    yield from numerics.suspect_findings(suspects, reference.graph, job.tolerance)
+    yield from numerics.suspect_findings(suspects)
 
 
 def _errors(outputs: Tensors, exact: Tensors) -> dict[str, float]:

@@ -8,6 +8,8 @@ from delid.ane.check.distance import Tensors
 from delid.ane.check.reference import Reference
 from delid.ane.chips import Chip
 from delid.ane.compiler.placement import Operator
+from delid.ane.descriptor import read_table
+from delid.ane.descriptor.tables import NO_KNOTS
 from delid.ane.engine.probe import Probe, TaskTrace
 from delid.ane.frontends import Annotations
 from delid.ane.pipeline import compile_graph
@@ -30,3 +32,8 @@ class Isolated:
         execution = self._program.trace({name: tensors[name] for name in self.operator.inputs}, probe=probe)
         results = {name: self._reference.widened(name, value) for name, value in execution.outputs.items()}
         return results, execution.tasks
+
+    def interpolates(self, traces: Sequence[TaskTrace]) -> bool:
+        """Whether a task used a table with knots. One of two lines, as for ReLU6, approximates nothing."""
+        tables = (read_table(self._program.image, trace.operation) for trace in traces)
+        return any(table is not None and table.resolution != NO_KNOTS for table in tables)

@@ -21,7 +21,6 @@ from delid.ane.check.isolation import Isolated
 from delid.ane.check.reference import Reference
 from delid.ane.check.results import LayerError
 from delid.ane.compiler.placement import Operator
-from delid.ane.descriptor import kernel_of
 from delid.ane.engine.probe import Probe, TaskTrace
 from delid.core.progress import Progress
 
@@ -117,8 +116,7 @@ def _measure(
 
     # Take away one peculiarity after another: the accumulator's, then the tables'. Rounding is what remains.
     wide = results if peak is None else alone.trace(exact, Probe(wide_accumulator=True))[0]
-    has_table = any(kernel_of(trace.operation).table for trace in traces)
-    ideal = reference.run_in_fp16(operator, exact) if has_table else wide
+    ideal = reference.run_in_fp16(operator, exact) if alone.interpolates(traces) else wide
 
     total = farthest(results, exact, names)
     error = LayerError(

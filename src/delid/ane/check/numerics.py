@@ -11,20 +11,24 @@ from delid.ane.check.distance import FP16_MAX, FP16_SMALLEST_NORMAL, Distance, T
 from delid.ane.check.known_faults import SOFTPLUS_KINDS, softplus_cliff
 from delid.ane.check.layers import Layer, Survey
 from delid.ane.check.results import ACCUMULATOR_LIMIT
-from delid.ane.compiler.graph.model import Graph, Node
+from delid.ane.compiler.placement import Operator
 from delid.core.findings import Finding, Severity
 
 _LEAST_HEADROOM = 1.25
 _SERIOUS_DRIFT = 0.1
-_CHOOSING = ("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK")
+_FP16_NOISE = 1e-3
+"""Any change to an operator's arithmetic moves its results by a rounding or two. A cause must do more than that."""
+_RANGE_FAULTS = ("overflow", "underflow", "accumulator-overflow", "softplus-cliff")
 
 
-def suspect_findings(suspects: Sequence[Suspect], graph: Graph, tolerance: float) -> Iterator[Finding]:
+def suspect_findings(suspects: Sequence[Suspect]) -> Iterator[Finding]:
     for suspect in suspects:
         finding = _diagnosis(suspect.layer, suspect.exact)
-        chooser = _chooser(suspect.layer, finding.code, graph, tolerance)
-        if chooser is not None and suspect.is_culprit:
-            yield _near_tie(suspect.layer, chooser)
+        turn = suspect.turn if suspect.is_culprit else None
+        if turn and turn.is_step and finding.code not in _RANGE_FAULTS:
+            yield _near_tie(suspect.layer, turn.operator)
+        elif turn and finding.code == "rounding-error":
+            yield _magnified(suspect.layer, turn.operator)
         elif suspect.impact is None:
             yield finding
         elif suspect.is_culprit:
@@ -93,35 +97,22 @@ def _diagnosis(layer: Layer, exact: Tensors) -> Finding:
         return _overflow(layer)
     if layer.overflows_inside:  # The logarithm or the reciprocal of a value that underflowed is infinite too.
         return _log_softmax_underflow(layer) or _underflow(layer, exact) or _overflow(layer)
-    if error.accumulator > max(error.table, error.rounding):
+    if error.accumulator > max(error.table, error.rounding, _FP16_NOISE):
         return _dropped_products(layer)
-    if error.table > error.rounding:
+    if error.table > max(error.rounding, _FP16_NOISE):
         return _table_error(layer)
     return _underflow(layer, exact) or _rounding_error(layer)
 
 
-def _chooser(layer: Layer, code: str, graph: Graph, tolerance: float) -> Node | None:
-    """The operator that picks the largest values, if ordinary noise in this layer is all that changed its pick."""
-    is_noise = layer.error.added <= tolerance or layer.operator.kind in _CHOOSING
-    if not is_noise or code in ("overflow", "underflow", "accumulator-overflow", "softplus-cliff"):
-        return None
-    reached = set(layer.operator.outputs)
-    for node in graph.nodes:
-        if not reached.isdisjoint((*node.reads, *node.outputs)):
-            if node.kind in _CHOOSING:
-                return node
-            reached.update(node.outputs)
-    return None
-
-
-def _near_tie(layer: Layer, chooser: Node) -> Finding:
+def _near_tie(layer: Layer, tipped: Operator) -> Finding:
+    cause = "rounding its input to fp16" if tipped is layer.operator else f"the ordinary error of `{layer.error.name}`"
     return Finding(
         "near-tie",
         Severity.NOTE,
-        chooser.name,
-        f"{chooser.kind} picks otherwise than in fp32, among values that are nearly equal",
-        f"the ordinary error of `{layer.error.name}` is enough to change their order",
-        "if the exact order matters, pick before any activation that flattens the values, or in float32",
+        tipped.name,
+        f"{tipped.kind} picks or rounds otherwise than in fp32, where values are close to a tie or a step",
+        f"{cause} is enough to tip it, and the outputs differ from there on",
+        "judge the model by its task's own metric; if the exact choice matters, keep what leads to it in float32",
         sources.FP16,
     )
 
@@ -232,4 +223,13 @@ def _rounding_error(layer: Layer) -> Finding:
         f"inputs of up to {layer.largest_input:.5g} give results of up to {error.largest:.5g}, {error.added:.2%} off",
         "remove any common offset before the values reach the ANE, or keep these operators in float32",
         sources.FP16,
+    )
+
+
+def _magnified(layer: Layer, magnifier: Operator) -> Finding:
+    return replace(
+        _rounding_error(layer),
+        message="its rounding is ordinary, but the operators after it magnify that until an output is wrong",
+        value=f"its results are {layer.error.added:.2%} off, and that passes the tolerance at `{magnifier.name}`",
+        remedy=f"keep all that leads to `{magnifier.name}` in float32, or judge the model by its task's own metric",
     )
