@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import os
 import threading
 from collections.abc import Mapping, MutableMapping
@@ -23,7 +24,7 @@ from delid.ane.descriptor import Image, read_image, write_hwx
 from delid.ane.driver import Driver, Loaded, Trace
 from delid.ane.engine.probe import Probe, TaskTrace
 from delid.core.display import Displayed
-from delid.core.errors import DelidError, InputError
+from delid.core.errors import DelidError, InputError, UnsupportedError
 from delid.core.files import write_atomically
 from delid.core.progress import Progress, silent
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from delid.ane.compiler.graph.runtime import Session
 
 Arrays = dict[str, NDArray[Any]]
+
+_MOST_ELEMENTS = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,13 @@ class Program(Displayed):
 
     def new_state(self) -> Arrays:
         """Zeros for each state of the model, such as a KV cache, to pass to `run`."""
+        _check_sizes(self._plan)
         states = (value for value in self._plan.inputs if value.name in self._plan.states)
         return {value.name: np.zeros(value.shape or (), value.dtype) for value in states}
 
     def random_inputs(self, seed: int = 0) -> Arrays:
         """Standard normal numbers. Integers and truth values are 1, which suits both token ids and masks."""
+        _check_sizes(self._plan)
         generator = np.random.default_rng(seed)
         return {
             value.name: (generator.standard_normal if "float" in value.dtype else np.ones)(shape).astype(value.dtype)
@@ -202,6 +207,15 @@ def load_program(path: str | os.PathLike[str], chip: str | os.PathLike[str] | Ch
     return Program(image, plan, None if chip is None else load_chip(chip))
 
 
+def _check_sizes(plan: Plan) -> None:
+    """Such a program can still be explained and timed. A run would end with the process killed for its memory."""
+    tensors = [(value.name, value.shape) for value in (*plan.inputs, *plan.outputs)]
+    tensors += [pair for operator in plan.operators for pair in zip(operator.outputs, operator.shapes, strict=False)]
+    for name, shape in tensors:
+        if math.prod(shape or ()) > _MOST_ELEMENTS:
+            raise UnsupportedError(f"{name!r} of shape {shape} is too large to run; the most is 2^30 elements")
+
+
 def _view(loaded: Loaded, port: Port) -> NDArray[Any]:
     return np.ndarray(port.shape, port.stored, loaded.buffer(port.bar), port.offset, port.strides)
 
@@ -224,7 +238,7 @@ def _checked(expected: tuple[Value, ...], given: Mapping[str, ArrayLike]) -> Arr
 def _converted(value: Value, given: ArrayLike) -> NDArray[Any]:
     try:
         array = np.asarray(given)
-        if array.dtype.kind in "cOSU" and np.dtype(value.dtype).kind not in "cO":
+        if array.dtype.kind in "cmMOSU" and np.dtype(value.dtype).kind not in "cO":
             raise ValueError(f"it holds {array.dtype.name}")
         with np.errstate(over="ignore", invalid="ignore"):
             converted = array.astype(value.dtype, order="C")

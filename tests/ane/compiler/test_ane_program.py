@@ -134,6 +134,12 @@ def test_state_is_kept_in_the_callers_dictionary_and_survives_saving(tmp_path):
     assert program.run({"x": [1, 2], **state})["y"].tolist() == [-3, -6]
 
 
+def test_a_program_too_large_to_run_is_refused_before_it_takes_memory():
+    program = ane.compile(build("y = Mul(x, across)", {"x": normal(60000, 1), "across": normal(1, 60000)}))
+    with pytest.raises(UnsupportedError, match=r"'y' of shape \(60000, 60000\) is too large"):
+        program.run({"x": normal(60000, 1), "across": normal(1, 60000)})
+
+
 def test_threads_can_share_a_program_and_results_are_their_own():
     program = ane.compile(build("y = Neg(x)", {"x": normal(100)}))
     with ThreadPoolExecutor(4) as pool:

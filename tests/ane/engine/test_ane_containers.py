@@ -119,6 +119,12 @@ def test_an_ane_file_whose_tasks_write_the_last_bar_has_its_output_there():
     assert np.array_equal(result_of(found), result_of(image))
 
 
+def test_a_tensor_whose_overlapping_rows_run_past_its_buffer_is_refused():
+    wide = Tensor("x", FIRST, (1, 1, 4, 40), (256, 256, 64), True)
+    with pytest.raises(InputError, match="does not fit"):
+        replace(IMAGE, tensors=(wide,), buffers={FIRST: 256})
+
+
 def test_a_program_for_another_generation_is_refused():
     data = bytearray(write_hwx(IMAGE))
     data[8] = 7

@@ -21,7 +21,7 @@ from delid.ane.timing.decoders import Attention, read_config
 from delid.ane.timing.graph_decoders import decoder_in
 from delid.ane.timing.language import token_rate
 from delid.ane.timing.what_if import altered, bandwidth_factor
-from delid.core.errors import DelidError
+from delid.core.errors import DelidError, InputError
 from delid.report import ane_perf
 from delid.report.plots import Point, Roof, Span, roofline, timeline
 
@@ -72,6 +72,9 @@ def test_the_times_of_the_two_dmas_add_unless_they_overlap():
     kernel, tile = 1024 * 256 * 2 / 37.99e9, (1024 + 256) * 64 / 59.08e9
     assert call.device_seconds == pytest.approx(kernel + tile + 1e-6)
     assert call.on(altered(M1, overlap_dmas=True)).device_seconds == pytest.approx(kernel + 1e-6)
+    for absurd in (0, 1e-300, 1e300, float("nan")):
+        with pytest.raises(InputError, match="bandwidth"):
+            altered(M1, kernel_dma=absurd)
     through_l2 = call.on(altered(M1, weights_through_l2=True))
     assert through_l2.device_seconds == pytest.approx(kernel * 37.99 / 59.08 + tile + 1e-6)
 

@@ -34,6 +34,13 @@ def test_a_broken_graph_is_refused(body, message):
         load_model(parse(body))
 
 
+@pytest.mark.parametrize("word", [b"Relu", b"first", b"middle"])
+def test_text_that_is_not_utf8_is_refused(word):
+    data = parse("[first] middle = Relu(x) \n y = Mul(middle, w)").SerializeToString()
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_model(onnx.ModelProto.FromString(data.replace(word, b"\xff" + word[1:])))
+
+
 def test_short_weights_are_refused():
     model = parse("y = Mul(x, w)")
     model.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", 1, [2], bytes(8), raw=True))

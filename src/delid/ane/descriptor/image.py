@@ -46,8 +46,9 @@ class Tensor:
     @property
     def size(self) -> int:
         """In bytes, with the padding of its rows."""
-        spans = (count * stride for count, stride in zip(self.shape, (*self.strides, self.format.size), strict=True))
-        return max(spans)
+        axes = list(zip(self.shape, (*self.strides, self.format.size), strict=True))
+        last = sum((count - 1) * stride for count, stride in axes)  # Only axes that overlap reach past their spans.
+        return max(last + self.format.size, *(count * stride for count, stride in axes))
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,9 @@ def _load_file(path: Path) -> onnx.ModelProto:
         from delid.ane.frontends.coreml import files, model
 
         return model.from_coreml(*files.read_model(path))
-    if suffix not in MODEL_SUFFIXES or path.is_dir():
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; give the model file in it")
+    if suffix not in MODEL_SUFFIXES:
         raise InputError(f"{path}: not a model file; expected one of {', '.join(MODEL_SUFFIXES)}")
     if suffix == ".pt2":
         from delid.ane.frontends import pytorch

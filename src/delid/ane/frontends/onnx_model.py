@@ -5,9 +5,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from delid.core.errors import InputError
 
@@ -50,6 +51,7 @@ def validated(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
         raise InputError(f"{label}: not an ONNX model, or one with no outputs")
     if not model.opset_import:
         raise InputError(f"{label}: the model names no operator set; it may be truncated")
+    _check_text(model, label)
     for tensor in graph.initializer:
         _check_size(tensor, label)
 
@@ -82,6 +84,23 @@ def node_inputs(node: onnx.NodeProto) -> Iterator[str]:
 def _given_names(graph: onnx.GraphProto) -> set[str]:
     names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     return names | {sparse.values.name for sparse in graph.sparse_initializer}
+
+
+def _check_text(message: Message, label: str) -> None:
+    """Protobuf hands over text that is not UTF-8 as bytes."""
+    if isinstance(message, onnx.TensorProto):  # Listing its fields would copy the weights.
+        texts = [message.name]
+    else:
+        texts = []
+        for field, value in message.ListFields():
+            values: Any = [value] if isinstance(value, str | bytes | Message) else value
+            if field.type == field.TYPE_STRING:
+                texts += values
+            for inner in values if field.type == field.TYPE_MESSAGE else ():
+                _check_text(inner, label)
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"{label}: the model is damaged: {text[:40]!r} is not UTF-8 text")
 
 
 def _check_size(tensor: onnx.TensorProto, label: str) -> None:

@@ -9,6 +9,7 @@ from delid.core.errors import InputError
 
 _FACTOR_RANGE = (2.0**-20, 2.0**20)
 _HALVINGS = 20
+_BANDWIDTHS = (1e6, 1e15)
 
 
 def altered(
@@ -19,6 +20,9 @@ def altered(
     tile_dma: float | None = None,
 ) -> Chip:
     """Bandwidths are in bytes a second."""
+    for rate in (kernel_dma, tile_dma):
+        if rate is not None and not _BANDWIDTHS[0] <= rate <= _BANDWIDTHS[1]:
+            raise InputError(f"a bandwidth must be from 0.001 to a million GB/s, not {rate / 1e9:g}")
     if kernel_dma is not None:
         chip = replace(chip, kernel_dma=_supposed(kernel_dma))
     if tile_dma is not None:
@@ -62,15 +66,15 @@ def bandwidth_factor(estimate: Estimate, per_second: float) -> float | None:
 
 
 def _supposed(value: float) -> Figure:
-    if not 0 < value < math.inf:
-        raise InputError(f"a bandwidth must be a positive number, not {value}")
     return Figure(value, Basis.ASSUMED, "what-if")
 
 
 def _streaming(chip: Chip, factor: float) -> Chip:
     fault = chip.kernel_dma_fault
     return replace(
-        altered(chip, kernel_dma=chip.kernel_dma.value * factor, tile_dma=chip.tile_dma.value * factor),
+        chip,
+        kernel_dma=_supposed(chip.kernel_dma.value * factor),
+        tile_dma=_supposed(chip.tile_dma.value * factor),
         dram=_supposed(chip.dram.value * factor),
         kernel_dma_fault=fault and replace(fault, bandwidth=_supposed(fault.bandwidth.value * factor)),
     )

@@ -47,7 +47,9 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._label = label
         try:
-            self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                model, options, ["CPUExecutionProvider"], enable_fallback=False
+            )
         except Exception as problem:  # Its errors share no narrower base class.
             raise UnsupportedError(f"onnxruntime cannot load {label}: {problem}") from problem
 
