@@ -179,3 +179,23 @@ def test_same_padding_of_a_transposed_convolution_takes_in_the_output_padding():
 @pytest.mark.parametrize("attributes", ["dilations=[3,2], group=2", "strides=[5,2], pads=[4,0,1,1]"])
 def test_run_time_weights_of_a_transposed_convolution_stay_on_the_ane(attributes):
     check(f"y = ConvTranspose<{attributes}>(x, w)", {"x": normal(2, 4, 3, 5), "w": normal(4, 3, 3, 2)})
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "parts"),
+    [
+        ("y = DFT(x)", 17, 2),
+        ("y = DFT<axis=2, onesided=1>(x)", 17, 1),
+        ("y = DFT<inverse=1>(x, length)", 20, 2),
+        ('y = DFT(x, "", axis)', 20, 1),
+        ("y = DFT<inverse=1, onesided=1>(x)", 20, 2),
+    ],
+)
+def test_a_fourier_transform(node, opset, parts):
+    check(node, {"x": normal(2, 6, 9, parts)}, opset, length=16, axis=1)
+
+
+@pytest.mark.parametrize("node", ["y = STFT(x, step, window)", 'y = STFT<onesided=0>(x, step, "", length)'])
+@pytest.mark.parametrize("step", [2, 8])
+def test_a_short_time_fourier_transform(node, step):
+    check(node, {"x": normal(2, 100, 1)}, step=step, length=16, window=np.hanning(20))

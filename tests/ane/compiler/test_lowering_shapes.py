@@ -92,13 +92,25 @@ def test_chains_of_rearrangements_are_exact(first, data, shape):
         ("y = SpaceToDepth<blocksize=2>(x)", 13),
         ("y = Gather<axis=3>(x, scalar)", 13),
         ("y = Gather<axis=1>(x, matrix)", 13),
+        ("y = GatherND(x, matrix)", 13),
+        ("y = GatherND<batch_dims=1>(x, pairs)", 13),
+        ("y = CenterCropPad<axes=[3, 2]>(x, sizes)", 18),
         ("e = Slice(x, axes, axes, axes); y = Concat<axis=3>(e, x)", 13),
         ("u = Gather<axis=0>(x, scalar); v = Gather<axis=0>(u, rows); y = ScatterND(x, matrix, v)", 13),
     ],
 )
 def test_each_form_of_the_shape_operators(nodes, opset):
     constants = {"pads": [3, 1], "fill": -2.0, "axes": [-1], "scalar": -1, "matrix": [[0, 7], [1, 2]], "rows": [3, 4]}
+    constants |= {"pairs": [[[7, 0], [-1, 3]], [[2, 1], [3, -4]]], "sizes": [3, 7]}
     check(nodes, {"x": normal(2, 8, 4, 6)}, opset, 0, **constants)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "columns"),
+    [("", 48), ("<strides=[2, 3]>", 8), ("<pads=[1, 0, 2, 1], dilations=[2, 1], strides=[1, 4]>", 20)],
+)
+def test_columns_fold_into_an_image(attributes, columns):
+    check(f"y = Col2Im{attributes}(x, image, block)", {"x": normal(2, 18, columns)}, 18, image=[9, 8], block=[2, 3])
 
 
 def test_a_slice_and_a_permutation_of_outer_axes_take_no_task():

@@ -34,7 +34,7 @@ _NO_GENERATION_HAS = {
 }
 _M1_FORMAT_LACKS = {
     "way to sort": ("TopK", "Unique", "NonMaxSuppression"),
-    "gather": ("GatherND", "GatherElements", "GridSample", "RoiAlign", "DeformConv"),
+    "gather": ("GatherElements", "GridSample", "RoiAlign", "DeformConv"),
     "control flow": ("If", "Loop", "Scan"),
     "exact division": ("Mod",),
     "random numbers": ("Bernoulli", "Multinomial", "RandomNormalLike", "RandomUniformLike"),

@@ -1,6 +1,17 @@
 """One lowering for each ONNX operator that the ANE can run, grouped by family."""
 
-from delid.ane.compiler.ops import activations, arithmetic, logic, norms, pooling, products, reductions, resize, shapes
+from delid.ane.compiler.ops import (
+    activations,
+    arithmetic,
+    logic,
+    norms,
+    pooling,
+    products,
+    reductions,
+    resize,
+    shapes,
+    spectra,
+)
 from delid.ane.compiler.ops.site import LOWERINGS, Site
 
 __all__ = [
@@ -15,4 +26,5 @@ __all__ = [
     "reductions",
     "resize",
     "shapes",
+    "spectra",
 ]

@@ -122,6 +122,23 @@ def _forward_tensor(ane: Builder, weights: Tensor, groups: int) -> Tensor:
     return reshape(ane, gather(ane, swapped, 3, range(taps)[::-1]), (groups * outputs, inputs // groups, *kernel))
 
 
+@lowers("Col2Im")
+def fold_columns(op: Site) -> Tensor:
+    """A transposed convolution whose kernel sends each channel of a group to one tap."""
+    image, block = op.argument("image_shape", 1), op.argument("block_shape", 2)
+    if len(block) > 3:
+        raise NotOnAne("rank", f"it folds {len(block)} axes, and a convolution has up to 3")
+    channels, taps, windows = op.result_shape[1], math.prod(block), read_windows(op.node.attributes, block, image)
+    counts = [window.count(length) for window, length in zip(windows, image, strict=True)]
+    if math.prod(counts) != op.x.shape[2] or channels * taps != op.x.shape[1]:
+        raise InputError(f"Col2Im {op.node.name!r} cannot fold columns of shape {op.x.shape} into {op.result_shape}")
+    ones = np.tile(np.eye(taps, dtype=np.float16), (channels, 1)).reshape(-1, 1, *block)
+    kernel = Weights("ones", _forward_kernel(ones, channels, tuple(window.dilation for window in windows)))
+    full = tuple(Window(window.span, before=window.span - 1 - window.before) for window in windows)
+    x = reshape(op.ane, op.x, (*op.x.shape[:2], *counts))
+    return deconvolve(op.ane, x, Layer(kernel, full, tuple(image), channels), tuple(w.stride for w in windows))
+
+
 def _is_for_host(op: Site) -> bool:
     return op.node.outputs[0] in op.graph.outputs
 

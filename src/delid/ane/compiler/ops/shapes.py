@@ -6,10 +6,11 @@ import math
 import numpy as np
 
 from delid.ane.compiler import movement
+from delid.ane.compiler.graph.model import Array
 from delid.ane.compiler.movement import reshape
 from delid.ane.compiler.ops.site import Site, lowers
 from delid.ane.compiler.placement import NotOnAne
-from delid.ane.compiler.tensor import Tensor
+from delid.ane.compiler.tensor import Shape, Tensor
 from delid.core.errors import InputError
 
 
@@ -77,16 +78,37 @@ def lower_slice(op: Site) -> Tensor:
     return y
 
 
-@lowers("Gather")
-def gather(op: Site) -> Tensor:
-    indices, axis = op.constant(1), op.axis(0)
+def _indices(op: Site, lengths: Shape) -> Array:
+    """The constant indices as rows, counted from the start of axes of these lengths."""
+    indices = op.constant(1)
     if indices is None:
         raise NotOnAne("unsupported", "its indices are known only at run time, and the M1 task format has no gather")
-    length = op.shape(0)[axis]
-    if not -length <= indices.min() <= indices.max() < length:
-        raise InputError(f"Gather {op.node.name!r} has an index outside an axis of {length} elements")
-    picked = movement.gather(op.ane, op.x, axis, (indices.ravel() % length).tolist())
-    return reshape(op.ane, picked, op.result_shape)
+    rows, sizes = indices.reshape(-1, len(lengths)), np.array(lengths)
+    if ((rows < -sizes) | (rows >= sizes)).any():
+        shown = "×".join(map(str, lengths))
+        raise InputError(
+            f"{op.node.kind} {op.node.name!r} has an index outside the {shown} elements that it picks from"
+        )
+    return np.asarray(rows % sizes)
+
+
+@lowers("Gather")
+def gather(op: Site) -> Tensor:
+    axis = op.axis(0)
+    indices = _indices(op, (op.shape(0)[axis],))
+    return reshape(op.ane, movement.gather(op.ane, op.x, axis, indices.ravel().tolist()), op.result_shape)
+
+
+@lowers("GatherND")
+def gather_nd(op: Site) -> Tensor:
+    """PyTorch writes `x[:, indices]` this way."""
+    shape, batched = op.shape(0), op.attribute("batch_dims", 0)
+    end = batched + op.shape(1)[-1]
+    indices = _indices(op, shape[batched:end])
+    within = np.ravel_multi_index(tuple(indices.T), shape[batched:end]).reshape(math.prod(shape[:batched]), -1)
+    places = within + np.arange(len(within))[:, None] * math.prod(shape[batched:end])
+    rows = reshape(op.ane, op.x, (math.prod(shape[:end]), *shape[end:]))
+    return reshape(op.ane, movement.gather(op.ane, rows, 0, places.ravel().tolist()), op.result_shape)
 
 
 @lowers("Pad")
@@ -109,6 +131,17 @@ def pad(op: Site) -> Tensor:
 
 def _filler(op: Site) -> Tensor:
     return reshape(op.ane, op.tensor(2), ()) if op.has(2) else op.ane.constant(float(op.attribute("value", 0.0)))
+
+
+@lowers("CenterCropPad")
+def centre(op: Site) -> Tensor:
+    op.argument("shape", 1)
+    y, margins = op.x, []
+    for axis, (length, wanted) in enumerate(zip(op.x.shape, op.result_shape, strict=True)):
+        y = y.slice(axis, max(0, length - wanted) // 2, min(length, wanted))
+        missing = max(0, wanted - length)
+        margins.append((missing // 2, missing - missing // 2))
+    return movement.pad(op.ane, y, margins)
 
 
 @lowers("DepthToSpace")
