@@ -4,7 +4,8 @@ Machine code names no lanes in a shuffle or a vote. Either the compiler knew tha
 earlier instruction waited for a mask, or read the active lanes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from delid.sass.analysis.blocks import Function
@@ -35,6 +36,8 @@ class Convergence:
         """For each operation across lanes."""
         self.implied: set[Value] = set()
         """Waits that the operation after them makes anyway."""
+        self.of_active_lanes: set[Value] = set()
+        """Reductions over whichever lanes are there, as the compiler writes to merge a warp's atomics."""
         self.in_step: set[Value] = set()
         """Stores to shared memory that other lanes read with no barrier between, as through a volatile pointer."""
         self.polled: set[Value] = set()
@@ -64,7 +67,9 @@ class Convergence:
         after: dict[int | None, _State] = {None: _State(self._everyone)}
         for block in function.blocks:
             state, wait = after[function.dominators.parent.get(block)], None
-            for effect in self._effects(function, block):
+            effects = self._effects(function, block)
+            self.of_active_lanes.update(self._merging_reductions(effects))
+            for effect in effects:
                 if wait is not None and effect.op in _SELF_SYNCHRONISING and effect.attr != "first":
                     self.implied.add(wait)
                 wait = effect if self._opcode(effect) in ("WARPSYNC", "BRA") else None
@@ -72,6 +77,15 @@ class Convergence:
                     self.implied.add(effect)
                 state = self._step(state, effect)
             after[block] = state
+
+    def _merging_reductions(self, effects: Sequence[Value]) -> Iterator[Value]:
+        """They come just before the vote that elects one lane, with no wait that names a mask."""
+        waiting: list[Value] = []
+        for effect in takewhile(lambda each: each.op not in _WAITS, effects):
+            if effect.op is Op.REDUCE:
+                waiting.append(effect)
+            elif effect.op is Op.BALLOT and effect.args[0] is self._g.true:
+                yield from waiting
 
     def _opcode(self, effect: Value) -> str:
         return self._originals[effect.site].opcode if effect.site is not None and effect.op in _WAITS else ""

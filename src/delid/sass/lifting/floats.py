@@ -38,7 +38,17 @@ def own_type(v: Value) -> CType:
 
 
 def operands(p: CudaPrinter, v: Value) -> list[Expression]:
-    return [p.operand(each, own_type(each)) for each in v.args]
+    return [_computed_with(p, each) if v.op in _COMPUTING else p.operand(each, own_type(each)) for each in v.args]
+
+
+def _computed_with(p: CudaPrinter, value: Value) -> Expression:
+    """Arithmetic drops a NaN's payload, so here a sign can change as in C++, even if another use needs the bits.
+
+    That also avoids a fault of ptxas 13.5, which can fold a mask into an FADD after overwriting its operand.
+    """
+    if value.type is Ty.F32 and value.op in (Op.FNEG, Op.FABS) and not _only_computed_with(p, value):
+        return _signed(p, value)
+    return p.operand(value, own_type(value))
 
 
 def flushed(p: CudaPrinter, value: Expression) -> Expression:
@@ -102,7 +112,7 @@ def _with_operator(p: CudaPrinter, v: Value) -> Expression | None:
         return (
             None
             if _is_one(left) or _is_one(right) or _may_be_added(p, v)
-            else infix(p.operand(left, type), "*", p.operand(right, type), type)
+            else infix(_computed_with(p, left), "*", _computed_with(p, right), type)
         )
     if sign in (left.constant, right.constant):
         # Adding -0 is how the compiler writes a negation or a magnitude that stands alone.
@@ -111,8 +121,8 @@ def _with_operator(p: CudaPrinter, v: Value) -> Expression | None:
     if left.op is Op.FNEG and right.op is not Op.FNEG and v.type is Ty.F32 and not (right.constant or 0) & sign:
         left, right = right, left
     if right.op is Op.FNEG or (right.constant or 0) & sign:
-        return infix(p.operand(left, type), "-", p.operand(p.graph.make(Op.FNEG, v.type, right), type), type)
-    return infix(p.operand(left, type), "+", p.operand(right, type), type)
+        return infix(_computed_with(p, left), "-", _computed_with(p, p.graph.make(Op.FNEG, v.type, right)), type)
+    return infix(_computed_with(p, left), "+", _computed_with(p, right), type)
 
 
 def _scaled_product(p: CudaPrinter, v: Value) -> Expression:
@@ -142,7 +152,7 @@ def _signed(p: CudaPrinter, v: Value) -> Expression:
 
 def _only_computed_with(p: CudaPrinter, v: Value) -> bool:
     users = p.analysis.users.get(v, ())
-    return all(
+    return v not in p.returned and all(
         user.op in _COMPUTING or (user.op in (Op.FNEG, Op.FABS, Op.FLUSH) and _only_computed_with(p, user))
         for user in users
     )
@@ -190,9 +200,7 @@ def comparison(p: CudaPrinter, v: Value) -> Expression | None:
     is_single = v.args[0] is v.args[1] or (
         v.args[1].op is Op.CONST and how.relation in ("nan", "num") and not _is_nan(v.args[1])
     )
-    values = [
-        p.operand(each, own_type(each)) for each in v.args[: 1 if is_single and how.relation in ("nan", "num") else 2]
-    ]
+    values = [_computed_with(p, each) for each in v.args[: 1 if is_single and how.relation in ("nan", "num") else 2]]
     if how.ftz and _flushing_matters(v):
         values = [
             each if value.op is Op.CONST and _is_flushed_constant(p, value) else flushed(p, each)

@@ -124,7 +124,8 @@ def reduction(p: CudaPrinter, v: Value) -> Expression:
     name, is_signed = v.attr[-3:], v.attr.startswith("s")
     type = c.integer(4, is_signed)
     operand = p.with_sign(v.args[0], is_signed)
-    return call(f"__reduce_{name}_sync", type, lanes(p, v), operand if v.args[0].args else cast(type, operand))
+    mask = atom("__activemask()", c.UNSIGNED) if v in p.convergence.of_active_lanes else lanes(p, v)
+    return call(f"__reduce_{name}_sync", type, mask, operand if v.args[0].args else cast(type, operand))
 
 
 @exact(Op.WARP_SYNC, Op.COLLECTIVE)

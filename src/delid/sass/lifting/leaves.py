@@ -146,7 +146,9 @@ def _system_call(p: CudaPrinter, v: Value) -> Expression:
         position += type.size // 4
     if v.attr.name == "vprintf":
         p.prelude.define("vprintf", 'extern "C" __device__ int vprintf(const char* format, void* arguments);')
-    return call(v.attr.name, result, *arguments)
+    invoked = call(v.attr.name, result, *arguments)
+    # Registers that such a call leaves undefined can still be carried along.
+    return atom(f"({invoked.text}, 0)", c.INT) if result == c.VOID and p.analysis.users.get(v) else invoked
 
 
 @exact(Form.RESULT)
@@ -159,7 +161,7 @@ def result(p: CudaPrinter, v: Value) -> Expression:
         return whole if len(outputs) == 1 else atom(f"{whole.within(Binding.ATOM)}.{field}", type)
     if source.op is Form.CALL and source.attr.name in _SYSTEM_CALLS:
         shift = 32 * source.attr.outputs.index(v.attr)
-        return atom(f"unsigned((size_t){whole.text} >> {shift})" if whole.type != c.VOID else "0", c.UNSIGNED)
+        return atom(f"unsigned((size_t){whole.text} >> {shift})", c.UNSIGNED)
     written = sorted(p.analysis.steps[source.site or 0].writes)
     return atom(f"{whole.text}.at[{written.index(v.attr)}]", c.UNSIGNED)
 

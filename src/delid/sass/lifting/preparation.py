@@ -19,6 +19,7 @@ _STORES = ("STS", "STG", "ST", "STSM", "ATOMS")
 _EVERYONE = Immediate("0xffffffff")
 _TIMES_ZERO = (RegisterOperand(Register("R", None)),) * 2
 _FARTHEST_WAIT = 24
+_FARTHEST_UNION = 256
 _RECURSION_STACK_BYTES = 1024
 """CUDA's default, for a stack whose depth the compiler cannot tell."""
 
@@ -99,11 +100,23 @@ def _without_slow_path(branch: Instruction, originals: Instructions, changed: di
     *mask, target = branch.operands
     following = branch.address + INSTRUCTION_BYTES
     start = _address_in(target) if "DIV" in branch.modifiers else following
-    changed[branch.address] = _as_wait(branch, mask or _awaited(originals, start))
+    wait = changed[branch.address] = _as_wait(replace(branch, guard=None), mask or _awaited(originals, start))
+    if union := _union_of_masks(originals, wait):
+        changed[union.address] = _as(union, "R2UR", *union.operands)
     if start != following or following not in originals:
         return start
     changed[following] = _as(originals[following], "BRA", target)
     return following + INSTRUCTION_BYTES
+
+
+def _union_of_masks(originals: Instructions, wait: Instruction) -> Instruction | None:
+    """Where lanes may name different masks, the branch tests their union. In source, each lane waits for its own."""
+    (mask,) = wait.operands
+    if not (isinstance(mask, RegisterOperand) and mask.register.is_uniform):
+        return None
+    earlier = (originals.get(wait.address - back * INSTRUCTION_BYTES) for back in range(1, _FARTHEST_UNION))
+    writer = next((each for each in earlier if each and each.operands[:1] == (mask,) and each.opcode != "BRA"), None)
+    return writer if writer and (writer.opcode, writer.modifiers) == ("REDUX", ("OR",)) else None
 
 
 def _awaited(originals: Instructions, address: int) -> list[Operand]:

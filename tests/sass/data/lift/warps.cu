@@ -76,3 +76,27 @@ extern "C" __global__ void tensor_cores(const __half* a, const __half* b, float*
     mma_sync(sum, left, right, sum);
     store_matrix_sync(c + (blockIdx.x * blockDim.x + threadIdx.x) / 32 * 256, sum, 16, mem_row_major);
 }
+
+extern "C" __global__ void shrinking_mask(const int* x, int* y, int n) {
+    unsigned lanes = __ballot_sync(0xffffffff, threadIdx.x < n - 9);
+    int count = 0;
+    for (int i = threadIdx.x; i < n - 9; i += blockDim.x) {
+        count += __popc(__ballot_sync(lanes, x[i] & 1));
+        lanes = __ballot_sync(lanes, i + blockDim.x < n - 9);
+    }
+    __syncthreads();
+    y[blockIdx.x * blockDim.x + threadIdx.x] = count;
+}
+
+extern "C" __global__ void merged_minimum(const int* x, int* y) {
+    __shared__ int first;
+    if (threadIdx.x == 0) first = 1 << 30;
+    __syncthreads();
+    for (int i = threadIdx.x; i < 600; i += blockDim.x)
+        if (x[i] % 5 == 0) {
+            atomicMin(&first, i);
+            break;
+        }
+    __syncthreads();
+    y[blockIdx.x] = first;
+}

@@ -135,7 +135,7 @@ def library_function(g: Graph, v: Value) -> Value | None:
 
 def _double_extreme(op: Op) -> Pattern:
     """Doubles have no instruction for it: a comparison picks each half, and two NaNs give a quiet one."""
-    is_first = of(Op.AND, of(Op.COMPARE, of(op, _X, _Y), _X), of(Op.COMPARE, _X, _X))
+    is_first = of(Op.AND, of(Op.COMPARE, of(op, _X, _Y), _X if op is Op.FMIN else _Y), of(Op.COMPARE, _X, _X))
     low, high = (of(Op.SELECT, is_first, of(half, _X), of(half, _Y)) for half in (Op.TRUNC, Op.HIGH))
     return of(Op.PACK, low, of(Op.SELECT, of(Op.AND), of(Op.OR, of(Op.HIGH, _Y), 0x80000), high))
 
