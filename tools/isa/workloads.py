@@ -39,7 +39,26 @@ def tensor_operators(torch):
         "casts": lambda x, y: x.to(torch.float8_e4m3fn).float() + y.to(torch.float8_e5m2).half() + (x * 9).char(),
         "dropout": lambda x, y: nn.dropout(x, 0.3) + torch.randn_like(y),
         "clamp": lambda x, y: torch.where(x > y, x.clamp(-1, 1), y.lerp(x, 0.3)).maximum(y.sign()),
+        "bessel": lambda x, y: special.bessel_j0(x) + special.erfcx(y) + special.ndtri(x.sigmoid()) + y.sinc(),
+        "hyperbolic": lambda x, y: x.sinh() + y.cosh() + x.tanh().atanh() + x.hypot(y) + x.logaddexp(y) + y.erfinv(),
+        "complex": lambda x, y: ((z := torch.complex(x.float(), y.float())).log() / z.sin() * z.sqrt()).abs(),
+        "unique": lambda x, y: (x * 4).round().unique(return_counts=True)[1].sum() + y.nonzero().sum(),
+        "mode": lambda x, y: x.round().mode(1)[0] + y.logcumsumexp(1)[:, 0],
+        "sampling": lambda x, y: x.softmax(1).multinomial(3).sum() + x.abs().poisson() + y.clone().exponential_(),
+        "bags": lambda x, y: nn.embedding_bag((y.abs() * 9).long(), x, mode="max") + x.scatter(0, y.argsort(0), y),
+        "distances": lambda x, y: nn.pdist(x, 3).sum() + nn.cosine_similarity(x, y) + x.renorm(2, 0, 1).sum(1),
+        "histogram": lambda x, y: x.float().histc(20).sum() + torch.bucketize(y, x[0].sort()[0]),
+        "products": lambda x, y: x @ y.t() + (x @ y[0])[:, None] + x[0] @ y[0],
+        "convolution": lambda x, y: nn.conv2d(x.view(1, 4, 12, 40), y.flatten()[:288].view(8, 4, 3, 3), padding=1),
+        "attention": lambda x, y: nn.scaled_dot_product_attention(*(t.view(1, 2, 30, 32) for t in (x, y, x))),
+        "norm_gradients": gradient(torch, lambda x, y: nn.layer_norm(x, (40,), y[0], y[1]).softmax(1) * nn.gelu(y)),
+        "pool_gradients": gradient(torch, lambda x, y: nn.avg_pool2d(x[None], 2) * nn.max_pool2d(y[None], 2)),
+        "loss_gradients": gradient(torch, lambda x, y: nn.cross_entropy(nn.mish(x), (y[:, 0].abs() * 9).long())),
     }
+
+
+def gradient(torch, function):
+    return torch.func.grad(lambda x, y: function(x, y).square().sum())
 
 
 def tensor_workloads(library):
