@@ -117,3 +117,10 @@ def test_a_loop_on_one_line_keeps_its_counter_and_its_sum_apart(tmp_path):
     # The product has 64 bits, which a reader who hunts for an overflow must see.
     products = [each.text for each in explanation.pseudo_code if "blockIdx.x" in each.text]
     assert products and all("(long long)" in each for each in products)
+
+
+def test_a_strided_window_and_two_zeros_from_one_instruction(examples):
+    source = examples.parent / "src/delid/atlas/kernels/07_convolution.cu"
+    explanation = explain(sass.load(source, "sm_86")["conv2d_f32"].code)
+    assert meanings(explanation, "CS2R") == ["c = 0, sum = 0.0f"]
+    assert not any("carry" in line.text for line in explanation.pseudo_code)

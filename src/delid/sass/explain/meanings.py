@@ -134,7 +134,7 @@ def _subject(study: Study, address: int, subject: Subject) -> tuple[str, str]:
         name = printer.names.get(value)
         text = (None if name else _as_shared_address(study, address, value)) or printer.spell(value).text
     own = None if study.is_move(address) else study.source_names.get(value)
-    label = name or _carried_into(study, address, value) or own
+    label = name or _carried_into(study, address, subject) or own
     long = f"{label} = {text}" if label and label != text else text
     short = long if name and not name.isalpha() and len(text) < _LONGEST_DEFINITION_HELD else name or text
     remark = "" if subject.part == "whole" else f"  // {subject.part} half"
@@ -153,9 +153,11 @@ def _as_shared_address(study: Study, address: int, value: Value) -> str | None:
     return None
 
 
-def _carried_into(study: Study, address: int, value: Value) -> str | None:
+def _carried_into(study: Study, address: int, subject: Subject) -> str | None:
     """The variable that takes this value on at the start of a loop's round, or where paths meet."""
-    phis = [each for each in study.dependencies.phis_fed.get(address, ()) if each in study.pseudo_code.names]
+    value, own = subject.value, set(subject.registers)
+    named = (each for each in study.dependencies.phis_fed.get(address, ()) if each in study.pseudo_code.names)
+    phis = [each for each in named if own.intersection(study.analysis.phi_of[each].registers)]
     if not phis:
         return None
     if any(phi in value.args for phi in phis):

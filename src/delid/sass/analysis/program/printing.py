@@ -26,6 +26,9 @@ class ProgramPrinter(Printer):
 
     def reads(self, value: Value) -> list[Value]:
         """The values that its own text mentions. An index, for one, skips the sum that is the address."""
+        if value.op is Form.PHI:
+            # It always has a variable here, though elsewhere it may be spelled in terms of the loop's counter.
+            return []
         if value not in self._reads:
             outer, self._fetched = self._fetched, []
             self.spell(value)

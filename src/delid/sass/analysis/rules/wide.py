@@ -21,7 +21,8 @@ def rejoined(g: Graph, v: Value) -> Value | None:
     if v.type is not Ty.B64:
         return None
     low, high = v.args
-    whole = _from_one_value(g, low, high) or _from_shifts(g, low, high) or _from_like_operations(g, low, high)
+    ways = (_from_one_value, _from_shifts, _from_lone_carry, _from_like_operations)
+    whole = next(filter(None, (way(g, low, high) for way in ways)), None)
     if whole is not None:
         note_low_half(g, low, whole)
         upper_halves(g).setdefault(high, whole)
@@ -61,6 +62,15 @@ def _from_shifts(g: Graph, low: Value, high: Value) -> Value | None:
     if low_form(g, low) == low_form(g, g.shift(Op.SHL, operand, 32 - count)):
         return g.shift(Op.SHL, g.make(Op.ZEXT if high.op is Op.LSHR else Op.SEXT, Ty.B64, operand), 32 - count)
     return None
+
+
+def _from_lone_carry(g: Graph, low: Value, high: Value) -> Value | None:
+    """The sum of two unsigned words has nothing in its upper half but their carry."""
+    carry = _carry_in(high)
+    if carry is None or carry.attr != 1 or [each.type for each in carry.args] != [Ty.B32, Ty.B32]:
+        return None
+    whole = total(g, Ty.B64, [g.make(Op.ZEXT, Ty.B64, each) for each in carry.args])
+    return whole if is_low_half(g, low, whole) else None
 
 
 def _from_like_operations(g: Graph, low: Value, high: Value) -> Value | None:
