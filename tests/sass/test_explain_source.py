@@ -124,3 +124,25 @@ def test_a_strided_window_and_two_zeros_from_one_instruction(examples):
     explanation = explain(sass.load(source, "sm_86")["conv2d_f32"].code)
     assert meanings(explanation, "CS2R") == ["c = 0, sum = 0.0f"]
     assert not any("carry" in line.text for line in explanation.pseudo_code)
+
+
+@pytest.mark.parametrize("name", ["ядро 1/relu.cu", "251/é.cu", "核/😀 'x'.cu"])
+def test_the_source_is_found_at_a_path_in_any_script(examples, tmp_path, name):
+    path = tmp_path / name
+    path.parent.mkdir()
+    path.write_text((examples / "relu.cu").read_text())
+    explanation = explain(sass.load(path).kernel().code)
+    assert {each.source.file for each in explanation.instructions if each.source} == {str(path)}
+    assert "v = x[i]" in meanings(explanation, "LDG")
+
+
+def test_a_widened_bfloat_does_not_take_the_name_of_what_is_made_from_it(tmp_path):
+    (tmp_path / "k.cu").write_text("""#include <cuda_bf16.h>
+    __device__ float mix(float a, float b) { return fmaf(a, 0.5f, b); }
+    __global__ void k(const __nv_bfloat16* x, float* y) {
+        float g = (float)x[threadIdx.x];
+        float square = mix(g * g, y[0]);
+        y[threadIdx.x] = square - g;
+    }""")
+    text = "\n".join(line.text for line in explain(sass.load(tmp_path / "k.cu").kernel().code).pseudo_code)
+    assert "= (float)x[threadIdx.x];" in text and "square = (float)" not in text

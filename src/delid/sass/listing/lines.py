@@ -35,6 +35,11 @@ _C_STATEMENT = re.compile(r"(?:int|float|double|half|char|long|bool|auto|unsigne
 _MENTION = re.compile(r"\b[A-Z][A-Z0-9_.]{2,40}+\s++U?[RP]\d++,|/\*[\da-f]{4}\*/\s*+[@A-Z]")
 _SENTENCE = re.compile(r"(?<![\w.$])[a-z]{2,}+ [a-z]{2,}+ [a-z]{2,}+\b")
 _SOURCE = re.compile(r'//## File "([^"]*+)", line (\d{1,9})|; Location (.*):(\d{1,9})$', _FLAGS)
+# NVIDIA's tools write a path's UTF-8 bytes in octal, and may then take the last backslash for a folder's.
+_TRAILING_BYTE = r"(?:[\\/]2[0-7]{2})"
+_ESCAPED_LETTER = re.compile(
+    rf"\\3(?:[0-3][0-7]{_TRAILING_BYTE}|[45][0-7]{_TRAILING_BYTE}{{2}}|6[0-4]{_TRAILING_BYTE}{{3}})"
+)
 _ARCH = re.compile(
     r"(?:arch\s*+=|code\s++for|\.target|#\s*+Arch:)\s*+sm_(\d{2,3}[af]?)\b"
     r"|\.headerflags.*?EF_CUDA_SM(\d{2,3})\b|\.__elf_flags.*?\bSM_(\d{2,3})\b",
@@ -90,7 +95,11 @@ def source_line(line: str) -> SourceLine | None:
     match = _SOURCE.match(line)
     if not match or (match[1] or "").startswith(".nv_debug_ptx"):
         return None
-    return SourceLine(match[1] or match[3] or "", int(match[2] or match[4]))
+    return SourceLine(_ESCAPED_LETTER.sub(_unescaped, match[1] or match[3] or ""), int(match[2] or match[4]))
+
+
+def _unescaped(letter: re.Match[str]) -> str:
+    return bytes(int(byte, 8) for byte in re.findall(r"\d+", letter[0])).decode(errors="replace")
 
 
 def stated_arch(line: str) -> str | None:

@@ -47,9 +47,10 @@ def lower_half_moved_up(g: Graph, v: Value) -> Value | None:
 @rule(Op.BITCAST)
 def widened_bfloat(g: Graph, v: Value) -> Value | None:
     (bits,) = v.args
-    if v.type is not Ty.F32 or bits.op is not Op.SHL or bits.args[1].constant != _HALF:
+    is_shifted = bits.op is Op.SHL and bits.args[1].constant == _HALF
+    if v.type is not Ty.F32 or not (is_shifted or (bits.op is Op.PACK and bits.args[0].constant == 0)):
         return None
-    narrow = g.low(bits.args[0])
+    narrow = g.low(bits.args[0]) if is_shifted else bits.args[1]
     if narrow.op is Op.TRUNC and narrow.args[0].op is Op.LSHR and narrow.args[0].args[1].constant == _HALF:
         narrow = g.high(narrow.args[0].args[0])
     return g.make(Form.FUNCTION, Ty.F32, g.make(Op.BITCAST, Ty.BF16, narrow), attr="__bfloat162float")

@@ -54,6 +54,9 @@ class Lines:
         return list(chain)
 
     def _line_of(self, value: Value) -> SourceLine | None:
+        if value.op is Form.FUNCTION and value.attr == "__bfloat162float":
+            # It is only a view of its operand's bits, which the first user takes on a line of its own.
+            value = bare(value.args[0])
         address = self._analysis.origin.get(value) if value.op is not Form.PHI else None
         return None if address is None else self._analysis.steps[address].instruction.source
 
