@@ -97,6 +97,11 @@ def _token_rates(study: Study) -> Iterator[Block]:
         f"`{study.decoder.name}` has {study.decoder.layers} layers and {quantity(study.decoder.weights)} weights, "
         f"the embedding apart. Prefill takes {PROMPT_CHUNK} tokens a call. The KV cache is fp16 and stays in DRAM."
     )
+    if study.decoder.is_assumed:
+        doubt = "Check the number of weights against its model card, or give the model file."
+        yield Paragraph(
+            f"delid does not know this model type, and assumes that it is built like Llama. {doubt}", "note"
+        )
     titles = ("Weight bits", "Context", "Prefill", "Decode", "Weights a token", "KV cache a token")
     rows = [
         (

@@ -127,6 +127,22 @@ def test_a_token_reads_every_weight_and_the_whole_cache(examples):
     assert half.prefill_tokens_per_second > 50 * half.decode_tokens_per_second
 
 
+def test_shared_experts_and_leading_dense_layers_are_read_by_every_token(tmp_path):
+    """GLM-4.5-Air, published as 106 G weights of which 12 G are active."""
+    sizes = {"hidden_size": 4096, "num_hidden_layers": 46, "num_attention_heads": 96, "num_key_value_heads": 8}
+    sizes |= {"head_dim": 128, "intermediate_size": 10944, "vocab_size": 151552, "first_k_dense_replace": 1}
+    experts = {"n_routed_experts": 128, "n_shared_experts": 1, "num_experts_per_tok": 8, "moe_intermediate_size": 1408}
+    decoder = decoder_of(tmp_path, {"model_type": "glm4_moe", **sizes, **experts})
+    assert round(decoder.weights / 1e9) == 106
+    assert 12e9 < token_rate(decoder, M1, 128).weight_bytes / 2 < 13e9
+
+
+def test_an_unknown_model_type_is_marked_as_assumed(cli, tmp_path):
+    assert not decoder_of(tmp_path, GPT2).is_assumed
+    assert decoder_of(tmp_path, GPT2 | {"model_type": "newcomer"}).is_assumed
+    assert "built like Llama" in " ".join(cli("perf", tmp_path).stdout.split())
+
+
 def test_a_token_reads_only_its_experts_and_its_window(tmp_path):
     rate = token_rate(decoder_of(tmp_path, MIXTRAL | {"sliding_window": 512}), M1, 4096)
     assert round(rate.weight_bytes / 2e9) == 13
@@ -147,6 +163,7 @@ def test_from_10_to_25_tokens_takes_two_and_a_half_times_the_bandwidth(examples)
     [
         ({"model_type": "bert"}, "is an encoder"),
         (GPT2 | {"kv_lora_rank": 512}, "latent attention"),
+        (GPT2 | {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention layers"),
         (GPT2 | {"n_embd": "big"}, "n_embd must be a whole number"),
         ({"model_type": "resnet"}, "it has no hidden_size"),
         ([1], "not a model's configuration"),

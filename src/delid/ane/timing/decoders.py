@@ -2,21 +2,32 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from delid.core.errors import InputError, UnsupportedError
 from delid.core.files import read_bytes
 
-_UNGATED = {"bloom", "codegen", "falcon", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox", "gptj", "mpt", "nemotron"}
-_UNGATED |= {"openai-gpt", "opt", "persimmon", "phi", "starcoder2", "xglm"}
-_ENCODERS = ("bert", "electra", "mpnet", "vit", "clip", "wav2vec")
+_UNGATED = {"apertus", "arcee", "biogpt", "bloom", "codegen", "falcon", "gpt2", "gpt_bigcode", "gpt_neo", "gpt_neox"}
+_UNGATED |= {"gptj", "jais2", "mpt", "nanochat", "nemotron", "openai-gpt", "opt", "persimmon", "phi", "starcoder2"}
+_UNGATED |= {"xglm"}
+_GATED = {"bitnet", "cohere", "cohere2", "ernie4_5", "exaone4", "gemma", "gemma2", "gemma3_text", "glm", "glm4"}
+_GATED |= {"granite", "helium", "llama", "ministral3", "mistral", "olmo", "olmo2", "olmo3", "phi3", "qwen2", "qwen3"}
+_GATED |= {"seed_oss", "smollm3", "stablelm"}
+_WITH_EXPERTS = {"glm4_moe", "gpt_oss", "granitemoe", "mixtral", "olmoe", "phimoe", "qwen2_moe", "qwen3_moe"}
+KNOWN_TYPES = frozenset(_UNGATED | _GATED | _WITH_EXPERTS)
+"""The model types that `tools/ane/check_configs.py` compares with the models of transformers."""
+
+_ENCODERS = ("bert", "big_bird", "clip", "data2vec", "electra", "mpnet", "roformer", "vit", "wav2vec", "xmod")
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_ATTENTION_KINDS = ("full_attention", "sliding_attention")
 _OTHER_DESIGNS = {
     "kv_lora_rank": "latent attention",
     "state_size": "state-space layers",
     "mamba_d_state": "state-space layers",
     "linear_conv_kernel_dim": "linear attention",
+    "lru_width": "recurrent layers",
     "conv_L_cache": "convolution layers",
     "is_encoder_decoder": "an encoder and a decoder",
 }
@@ -56,6 +67,8 @@ class Decoder:
     head: Matrix | None
     """The projection to the vocabulary, which a prompt needs only for its last token."""
     longest_context: int | None = None
+    is_assumed: bool = False
+    """Whether its type is unknown, so that its sizes were read as if it were built like Llama."""
 
     @property
     def layers(self) -> int:
@@ -111,6 +124,7 @@ class _Config:
             attention=tuple(Attention(heads, kv_heads, head_size, count, limit) for count, limit in kinds if count),
             head=Matrix("vocabulary", width, self._number("vocab_size")),
             longest_context=self._number("max_position_embeddings", "n_positions", default=0, most=1 << 32) or None,
+            is_assumed=self.type not in KNOWN_TYPES,
         )
 
     def _refuse_other_designs(self) -> None:
@@ -119,6 +133,13 @@ class _Config:
         for key, design in _OTHER_DESIGNS.items():
             if self.values.get(key):
                 raise UnsupportedError(f"{self.type} has {design} ({key}), which is not estimated from a configuration")
+        for kind in self._layer_types() or ():
+            if kind not in _ATTENTION_KINDS:
+                raise UnsupportedError(f"{self.type} has {kind} layers, which are not estimated from a configuration")
+
+    def _layer_types(self) -> list[Any] | None:
+        kinds = self.values.get("layer_types")
+        return kinds if isinstance(kinds, list) else None
 
     def _number(self, *keys: str, default: int | None = None, most: int = _MOST) -> int:
         for key in keys:
@@ -132,20 +153,24 @@ class _Config:
 
     def _feed_forward(self, width: int, layers: int) -> list[Matrix]:
         inner = self._number("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", default=4 * width)
-        experts = self._number("num_local_experts", "num_experts", "n_routed_experts", default=1)
-        parts = [("feed-forward", inner, 1, 1)]
+        experts = self._number(*_EXPERT_COUNTS, default=1)
+        dense = min(layers, self._number("first_k_dense_replace", default=0)) if experts > 1 else layers
+        parts = [Matrix("feed-forward", width, inner, dense)]
         if experts > 1:
-            active = min(experts, self._number("num_experts_per_tok"))
-            parts = [("experts", self._number("moe_intermediate_size", default=inner), experts, active)]
-            if shared := self._number("shared_expert_intermediate_size", default=0):
-                parts.append(("shared expert", shared, 1, 1))
+            size = self._number("moe_intermediate_size", default=inner)
+            active = min(experts, self._number("num_experts_per_tok", "moe_k", "moe_topk"))
+            shared = size * self._number("n_shared_experts", "num_shared_experts", "moe_num_shared_experts", default=0)
+            shared = self._number("shared_expert_intermediate_size", "shared_intermediate_size", default=shared)
+            parts.append(Matrix("experts", width, size, layers - dense, experts, active))
+            parts.append(Matrix("shared expert", width, shared, layers - dense))
         ups = 1 if self.type in _UNGATED else 2
         return [
             matrix
-            for name, size, *choice in parts
+            for up in parts
+            if up.count and up.outputs
             for matrix in (
-                Matrix(f"{name} up", width, size, ups * layers, *choice),
-                Matrix(f"{name} down", size, width, layers, *choice),
+                replace(up, name=f"{up.name} up", count=ups * up.count),
+                replace(up, name=f"{up.name} down", inputs=up.outputs, outputs=width),
             )
         ]
 
@@ -153,7 +178,7 @@ class _Config:
         window = self._number("sliding_window", default=0)
         if not window or self.values.get("use_sliding_window") is False:
             return 0, 0
-        if isinstance(kinds := self.values.get("layer_types"), list):
+        if (kinds := self._layer_types()) is not None:
             return min(layers, kinds.count("sliding_attention")), window
         period = self._number("sliding_window_pattern", default=2 if self.type == "gemma2" else 0)
         return layers - (layers // period if period else 0), window
