@@ -1,6 +1,7 @@
 """How two programs differ: their tensors, their tasks field by field, and the data that each task loads."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -27,6 +28,7 @@ _LINKS = (
     "Header.DebugLogEvents.",
 )
 """These follow from a task's place in the stream, so an added task would change them in all the others."""
+_OFFSET = re.compile(r"BaseAddr|^L2\.\w+Base\.")
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -61,6 +63,11 @@ class TaskChange:
     after: Side | None
     fields: tuple[Change, ...] = ()
     data: tuple[DataChange, ...] = ()
+
+    @property
+    def is_only_moved(self) -> bool:
+        """Whether it differs in nothing but offsets, as most tasks do once an earlier one takes more memory."""
+        return bool(self.fields) and not self.data and all(_OFFSET.search(change.name) for change in self.fields)
 
 
 @dataclass(frozen=True)

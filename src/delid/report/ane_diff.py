@@ -36,6 +36,10 @@ def _blocks(difference: Difference) -> Iterator[Block]:
             (change.name, str(change.before or "none"), str(change.after or "none")) for change in difference.tensors
         ]
         yield Table([Column("Tensor"), Column("Before"), Column("After")], rows)
+    moved = sum(task.is_only_moved for task in tasks)
+    if 0 < moved < len(tasks):
+        yield Paragraph(f"Changed only in the offsets of their data, and listed by `--json` alone: {moved}.", "note")
+        tasks = tuple(task for task in tasks if not task.is_only_moved)
     for task in tasks[:_MOST_TASKS]:
         yield from _task(task)
     if len(tasks) > _MOST_TASKS:

@@ -41,6 +41,16 @@ def test_an_added_task_leaves_the_others_the_same():
     assert difference.same_tasks == 2
 
 
+def test_tasks_that_only_moved_do_not_bury_a_real_change(cli, tmp_path):
+    first, last = (copy_image(scale=scale).tasks[0] for scale in (2, 3))
+    moved, changed = first.with_fields({"L2.SourceBase.Bytes": 4096}), copy_image(scale=3, relu=True).tasks[0]
+    for name, image in {"a": chain(first, last), "b": chain(moved, changed), "c": chain(moved, last)}.items():
+        (tmp_path / f"{name}.hwx").write_bytes(write_hwx(image))
+    both, alone = (cli("diff", tmp_path / "a.hwx", tmp_path / f"{name}.hwx").stdout for name in "bc")
+    assert "NonlinearMode" in both and "SourceBase" not in both and "offsets" in both
+    assert "SourceBase" in alone
+
+
 def test_one_changed_weight_is_found():
     w = halves((1, 8, 8))
     other = w.copy()
