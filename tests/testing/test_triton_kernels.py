@@ -87,7 +87,24 @@ def test_the_verbs_take_a_script(cli, examples, tmp_path):
     (kernel,) = json.loads(cli("explain", script, "--json").stdout)["kernels"]
     assert kernel["name"] == "softmax_kernel"
     assert cli("check", script).returncode == 0
-    assert "softmax_kernel" in cli("perf", script).stdout
+    profile = cli("perf", script, "--gpu", "H200").stdout
+    assert "softmax_kernel" in profile and "global load sectors" in profile
+    assert cli("perf", script, "--grid", 2).returncode == 2
     (tmp_path / "idle.py").write_text("print('hello')")
     result = cli("explain", tmp_path / "idle.py")
     assert (result.returncode, result.stdout, "launched no Triton kernel" in result.stderr) == (2, "", True)
+
+
+def test_check_sanitizes_the_launches_of_a_script(cli, tmp_path):
+    (tmp_path / "unmasked.py").write_text("""
+import torch, triton, triton.language as tl
+
+@triton.jit
+def fill(y):
+    tl.store(y + tl.arange(0, 128), 1.0)
+
+fill[(1,)](torch.zeros(100))
+""")
+    result = cli("check", tmp_path / "unmasked.py", "--json")
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert (result.returncode, finding["code"], finding["subject"], finding["line"]) == (1, "out-of-bounds", "fill", 6)

@@ -14,7 +14,7 @@ from delid.cli.verbs import merged
 from delid.core.errors import DelidError
 
 _VERBS = {
-    "explain": "Show what a kernel or a model becomes on the chip, and what that means.",
+    "explain": "Show what a kernel or a model becomes on the chip.",
     "run": "Run it on the CPU, with the chip's own arithmetic.",
     "check": "Find what is wrong or slow in it.",
     "perf": "Say what bounds its speed.",

@@ -34,7 +34,7 @@ def command(
     chip: ChipName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Build a linked notebook of operators on both chips, as Markdown and as a static site."""
+    """Build a linked notebook of operators on both chips."""
     from delid.atlas import site
     from delid.atlas.collection import Settings, built_in, from_folder
 

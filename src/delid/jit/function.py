@@ -70,9 +70,6 @@ class Loop:
     def break_if(self, condition: Value) -> None:
         self.function.jump_if(condition, self.end)
 
-    def continue_if(self, condition: Value) -> None:
-        self.function.jump_if(condition, self.start)
-
 
 class Function:
     """Loads and stores assume no alignment."""

@@ -14,6 +14,7 @@ __global__ void accidental_fp64_in_loop(const float* x, const int* tag, float* y
 }
 __global__ void accidental_fp64_comparison(const float* x, int* y) { y[INDEX] = x[INDEX] > 0.3; }
 __global__ void accidental_fp64_division(float* x) { x[INDEX] = x[INDEX] / 0.3; }
+__global__ void accidental_fp64_quotient_on_one_path(float* x, int n) { float v = x[INDEX]; x[INDEX] = n > 0 ? rint(v * 1.1) / (n * 0.3) : v * 0.7; }
 __global__ void accidental_fp64_macro(float* x) { x[INDEX] += HALF_PI; }
 __global__ void accidental_fp64_function(float* x) { x[INDEX] = exp(-0.7 * x[INDEX]); }
 __global__ void accidental_fp64_sine(float* x) { x[INDEX] = sin(x[INDEX] * 3.14); }

@@ -9,6 +9,7 @@ from delid.cli.options import AsJson, File, InputFile, Output
 from delid.cli.output import emit, progress_bar
 from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, OnlyBlock, Shared, Timeout, indices
 from delid.cli.sass.options import Arch, CompilerOptions, Defines, FastMath, Includes, KernelName, load_module
+from delid.cli.sass.triton import is_script, refuse_options, sanitize_script
 from delid.core.files import write_atomically
 from delid.core.findings import Finding, any_serious
 from delid.core.selection import Selection
@@ -50,11 +51,15 @@ def command(
     if output and output.suffix.lower() == ".sarif" and not sarif:
         sarif, output = output, None
     selection = Selection.of(select or (), ignore or (), CODES)
-    module = load_module(file, arch, fast_math, includes, defines, compiler_options)
     options = LaunchOptions(grid, block, shared, arguments, input_file, only_block, timeout)
-    runs = replace(options, block=None).is_given
-    kernels = (module.kernel(kernel),) if runs else module.find(kernel)
-    sizes, found_running = _sanitize(kernels[0], options) if runs else (indices("--block", block), ())
+    runs = is_script(file) or replace(options, block=None).is_given
+    if is_script(file):
+        refuse_options(file, options.is_given, fast_math, includes, defines, compiler_options)
+        sizes, (kernels, found_running) = None, sanitize_script(file, arch, kernel)
+    else:
+        module = load_module(file, arch, fast_math, includes, defines, compiler_options)
+        kernels = (module.kernel(kernel),) if runs else module.find(kernel)
+        sizes, found_running = _sanitize(kernels[0], options) if runs else (indices("--block", block), ())
     with progress_bar() as progress, _workers(len(kernels)) as executor:
         static = check(
             kernels, block=sizes, select=select or (), ignore=ignore or (), executor=executor, progress=progress

@@ -19,13 +19,14 @@ from delid.cli.sass.options import (
     chosen_kernels,
     load_module,
 )
+from delid.cli.sass.triton import count_script, is_script, refuse_options
 from delid.core.errors import InputError
 
 _GpuName = Annotated[
     str | None,
     typer.Option("--gpu", metavar="NAME", help="SASS: T4, A100, RTX4090, H100 or H200. The default suits the code."),
 ]
-_COMPILED_HERE = (".cu", ".cuh", ".ptx")
+_COMPILED_HERE = (".cu", ".cuh", ".ptx", ".py")
 
 
 def command(
@@ -57,18 +58,22 @@ def command(
     named = model_named(gpu) if gpu else None
     if named and not arch and file.suffix.lower() in _COMPILED_HERE:
         arch = named.arch
-    module = load_module(file, arch, fast_math, includes, defines, compiler_options)
-    options = LaunchOptions(grid, block, shared, arguments, input_file, None, timeout)
-    if replace(options, block=None, shared=None).is_given:
-        code = module.kernel(kernel).code
-        result = profile(options.for_kernel(code).run(Observers(count=True)), named or model_for(code.sm))
+    load = partial(load_module, file, arch, fast_math, includes, defines, compiler_options)
+    options, outcome = LaunchOptions(grid, block, shared, arguments, input_file, None, timeout), None
+    if is_script(file):
+        refuse_options(file, options.is_given, fast_math, includes, defines, compiler_options)
+        outcome = count_script(file, arch, kernel)
+    elif replace(options, block=None, shared=None).is_given:
+        outcome = options.for_kernel(load().kernel(kernel).code).run(Observers(count=True))
+    if outcome:
+        result = profile(outcome, named or model_for(outcome.scene.plan.code.sm))
         is_html = output is not None and output.suffix.lower() in (".html", ".htm")
         document = partial(
             sass_perf.illustrated if is_html else partial(sass_perf.document, all_rows=bool(output)), result
         )
         data = partial(sass_perf.data, result)
     else:
-        codes = [each.code for each in chosen_kernels(module, kernel)]
+        codes = [each.code for each in chosen_kernels(load(), kernel)]
         found = [outlook(code, named or model_for(code.sm), indices("--block", block), shared or 0) for code in codes]
         document, data = partial(sass_perf.outlook_document, file.name, found), partial(sass_perf.outlook_data, found)
     emit("sass-perf", document, data, as_json=as_json, output=output)

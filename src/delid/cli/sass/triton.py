@@ -11,7 +11,6 @@ from delid.core.findings import Finding
 
 if TYPE_CHECKING:
     from delid.sass import Kernel
-    from delid.sass.code import KernelCode
     from delid.sass.emulator.device import Outcome
     from delid.sass.emulator.observers import Observers
 
@@ -33,13 +32,13 @@ def sanitize_script(file: Path, arch: str | None, name: str | None) -> tuple[tup
     return tuple(launched), tuple(dict.fromkeys(findings))
 
 
-def count_script(file: Path, arch: str | None, name: str | None) -> tuple["KernelCode", "Outcome"]:
+def count_script(file: Path, arch: str | None, name: str | None) -> "Outcome":
     """The launch that ran the most instructions."""
     from delid.sass.emulator.observers import Observers
 
     launched = run_script(file, arch, name, Observers(count=True))
-    launches = [(kernel.code, outcome) for kernel, outcomes in launched.items() for outcome in outcomes]
-    return max(launches, key=lambda launch: launch[1].counters["warp_instructions"])
+    launches = (outcome for outcomes in launched.values() for outcome in outcomes)
+    return max(launches, key=lambda outcome: outcome.counters["warp_instructions"])
 
 
 def run_script(file: Path, arch: str | None, name: str | None, observers: "Observers") -> "dict[Kernel, list[Outcome]]":

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 
 from delid.sass.analysis import c_types as c
-from delid.sass.analysis.addresses import accesses_of
 from delid.sass.analysis.bits import is_never_negative
 from delid.sass.analysis.c_types import CType
 from delid.sass.analysis.expression import (
@@ -18,7 +17,7 @@ from delid.sass.analysis.expression import (
     integer_literal,
 )
 from delid.sass.analysis.inference import Types
-from delid.sass.analysis.spelling import indexing, memory, spelled
+from delid.sass.analysis.spelling import spelled
 from delid.sass.analysis.values import Value
 from delid.sass.ir.primitives import Op, Ty
 
@@ -56,10 +55,6 @@ class Printer:
     def definition(self, value: Value) -> str:
         """What its name stands for."""
         return self.converted(self.spell(value), self.types.of(value)).text
-
-    def lvalue(self, access: Value) -> str:
-        """The memory that a load, a store or an atomic operation touches."""
-        return indexing.element(self, *accesses_of(access)[0], memory.accessed_type(self, access)).text
 
     def name_of(self, value: Value) -> str | None:
         return self.names.get(value)

@@ -40,7 +40,8 @@ def accidental_doubles(subject: Subject) -> Iterator[Weighed]:
 def _site(subject: Subject, value: Value) -> int:
     """A comparison that was turned round first appears where it is used, so look for the instruction that made it."""
     analysis = subject.analysis
-    origin = analysis.origin[value]
+    # A value that takes shape only where paths meet has no instruction, so take that of an operand.
+    origin = next(analysis.origin[each] for each in reach([value], analysis.inputs_of) if each in analysis.origin)
     if subject.instruction(origin).opcode in _OPCODES or value.op is not Op.COMPARE:
         return origin
     return analysis.origin.get(analysis.graph.invert(value), origin)
@@ -65,7 +66,7 @@ def _ends_detour(value: Value) -> bool:
 def _detours(subject: Subject) -> list[list[Value]]:
     """What follows from widened values until it is narrowed. Those that meet are one."""
     analysis = subject.analysis
-    starts = [value for value in analysis.users if _is_widening(value) and subject.is_users(analysis.origin[value])]
+    starts = [value for value in analysis.users if _is_widening(value) and subject.is_users(_site(subject, value))]
     inside = set(reach(starts, lambda value: () if _ends_detour(value) else analysis.users[value]))
 
     def linked(value: Value) -> list[Value]:

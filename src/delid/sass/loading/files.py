@@ -130,7 +130,8 @@ def _embedded(request: _Request, path: Path) -> Contents:
     if not has_code and (texts := _usable_ptx(path, request.arch)):
         return _cubins(request, [_assemble(request, text) for text in texts])
     if not available:
-        raise InputError(f"{request.name} holds no GPU code" + (f" for {request.arch}" if request.arch else ""))
+        wanted = f" for {request.arch}" if request.arch else ""
+        raise InputError(f"{request.name} holds no GPU code{wanted}, or is damaged or cut short")
     return _cubins(request, binutils.extract_cubins(path, choose_arch(available, request.arch, request.name)))
 
 
