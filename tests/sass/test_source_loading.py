@@ -141,3 +141,16 @@ def test_line_info_leaves_the_code_as_it_is():
 def test_errors_name_their_cause(compile_text, text, options, message):
     with pytest.raises(InputError, match=message):
         compile_text(text, **options).kernel()
+
+
+def test_programmatic_dependent_launch(tmp_path):
+    (tmp_path / "k.cu").write_text("""#include <cuda_runtime.h>
+    __global__ void k(int* y) {
+        cudaGridDependencySynchronize();
+        y[threadIdx.x] = 7;
+        cudaTriggerProgrammaticLaunchCompletion();
+    }""")
+    kernel, y = sass.load(tmp_path / "k.cu", "sm_90").kernel(), np.zeros(4, np.int32)
+    kernel[1, 4](y)
+    assert y.tolist() == [7] * 4
+    assert {"ACQBULK", "PREEXIT"} <= {each.opcode for each in kernel.code.instructions}

@@ -1,7 +1,9 @@
 """Operations that read other lanes."""
 
-from delid.jit import I32, Value, outlined
-from delid.sass.emulator.state import LANES, WORDS, first_lane, lane_numbers, lanes_of
+from delid.jit import F32, I32, Value, outlined
+from delid.sass.emulator.state import LANES, WORDS, first_lane, lane_numbers, lanes_of, mask_of
+from delid.sass.ir.numbers import FORMATS
+from delid.sass.ir.primitives import Ty
 
 _NEUTRAL = {"and": -1, "umin": -1, "smin": (1 << 31) - 1, "smax": -(1 << 31)}
 
@@ -56,4 +58,18 @@ def _match(mask: Value, values: Value) -> Value:
 def reduce(operation: str, mask: Value, values: Value) -> Value:
     if operation == "first":
         return first_lane(values, mask)
+    if values.type.is_float:
+        return _float_extreme(operation, mask, values)
     return lanes_of(mask).select(values, _NEUTRAL.get(operation, 0)).reduce(operation)
+
+
+def _float_extreme(operation: str, mask: Value, values: Value) -> Value:
+    """Floats compare as signed integers once the negative ones are turned round, which also puts -0 below +0."""
+
+    def turned(bits: Value) -> Value:
+        return bits ^ bits.ashr(31) >> 1
+
+    numbers = mask & ~mask_of(values.is_nan())
+    best = turned(reduce(f"s{operation[1:4]}", numbers, turned(values.bitcast(I32))))
+    is_nan = numbers.ne(mask) if operation.endswith("_nan") else numbers.eq(0)
+    return is_nan.select(FORMATS[Ty.F32].nan, best).bitcast(F32)

@@ -175,7 +175,8 @@ class Op(Enum):
     MATCH = auto()
     """(value): B32, the lanes that hold the same B32 or B64 value."""
     REDUCE = auto()
-    """(value) [add, and, or, xor, smin, smax, umin, umax, or first for the lowest lane's]: B32"""
+    """(value) [add, and, or, xor, smin, smax, umin, umax, or first for the lowest lane's]: B32
+    (value) [fmin, fmax, or with _nan if one NaN spoils it]: F32"""
     MATRIX = auto()
     """Tensor-core work; see isa/tensor.py. WORDS."""
 

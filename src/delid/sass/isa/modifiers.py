@@ -131,7 +131,13 @@ _NARROWING = {"SAT": _EVERYWHERE["ISAT"]}
 _BY_OPCODE: dict[str, dict[str, str]] = {
     "ATOM": _ATOMIC,
     "RED": _ATOMIC,
-    "REDUX": _ATOMIC | {"SUM": "add"},
+    "REDUX": _ATOMIC
+    | {
+        "SUM": "add",
+        "MINABS": "the smallest magnitude",
+        "MAXABS": "the largest magnitude",
+        "NAN": "NaN if any lane holds one, instead of only if all do",
+    },
     "FMNMX": _MINIMUM,
     "FMNMX3": _MINIMUM,
     "HMNMX2": _MINIMUM,

@@ -42,6 +42,11 @@ def match(i: Builder) -> None:
 @opcode("REDUX", "CREDUX", evidence=RECORDED)
 def reduce(i: Builder) -> None:
     """Combine a value from all active lanes."""
+    if i.flag("F32"):
+        which, d, value = i.one_of("MIN", "MAX", "MINABS", "MAXABS"), i.register(), i.source(Ty.F32)
+        value = make(Op.FABS, Ty.F32, value) if which.endswith("ABS") else value
+        i.write(d, make(Op.REDUCE, Ty.F32, value, attr=f"f{which[:3].lower()}{'_nan' * i.flag('NAN')}"))
+        return
     sign = "s" if i.flag("S32") else "u"
     operation = i.choice({"SUM": "add", "OR": "or", "XOR": "xor", "MIN": sign + "min", "MAX": sign + "max"}, "and")
     i.write(i.register(), make(Op.REDUCE, Ty.B32, i.source(), attr=operation))

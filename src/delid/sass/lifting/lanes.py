@@ -121,6 +121,11 @@ def reduction(p: CudaPrinter, v: Value) -> Expression:
     if v.attr == "first":
         # The compiler moves a value to a uniform register only where all lanes hold the same.
         return p.operand(v.args[0], p.types.of(v))
+    if v.type.is_float:
+        stem, _, nan = v.attr[1:].partition("_")
+        code = f"redux.sync.{stem}{'.NaN' * bool(nan)}.f32 %0, %1, %2;"
+        arguments = p.operand(v.args[0], c.FLOAT), lanes(p, v)._replace(type=c.UNSIGNED)
+        return p.ptx(f"ptx::redux_{v.attr}", code, c.FLOAT, *arguments, is_pure=False)
     name, is_signed = v.attr[-3:], v.attr.startswith("s")
     type = c.integer(4, is_signed)
     operand = p.with_sign(v.args[0], is_signed)

@@ -115,7 +115,8 @@ class CudaPrinter(ProgramPrinter):
     def reinterpreted(self, expression: Expression, want: CType) -> Expression:
         have = c.integer(want.size, signed=False) if expression.type.is_integer else expression.type
         want = c.integer(have.size, signed=False) if want.is_integer else want
-        name = "as_" + re.sub(r"\W+", "_", want.name.replace("*", " pointer")).strip("_")
+        # An integer of the other sign would fit these overloads as well as its own.
+        name = f"{_as_name(have)}_" * (have.kind in ("float", "pointer")) + f"as_{_as_name(want)}"
         statements = (f"{want} result;", "memcpy(&result, &bits, sizeof result);", "return result;")
         return call(self.prelude.define(name, function(name, want, [f"{have} bits"], *statements)), want, expression)
 
@@ -155,6 +156,10 @@ class CudaPrinter(ProgramPrinter):
     def nothing(self) -> Expression:
         """For an effect that needs no statement."""
         return atom("", c.VOID)
+
+
+def _as_name(type: CType) -> str:
+    return re.sub(r"\W+", "_", type.name.replace("*", " pointer")).strip("_")
 
 
 def _in_register(type: CType) -> CType:

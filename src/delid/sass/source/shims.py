@@ -29,6 +29,10 @@ _MACROS = {
     "RAND_MAX": "2147483647",
     "offsetof": "__delid_offsetof",
 }
+_DEPENDENT_LAUNCH = {
+    "cudaGridDependencySynchronize": "wait",
+    "cudaTriggerProgrammaticLaunchCompletion": "launch_dependents",
+}
 _MACRO_HEADERS = {
     "cfloat": re.compile(r"(?:FLT|DBL)_(?:M(?:IN|AX)\w*|EPSILON|MANT_DIG|TRUE_MIN|DIG)"),
     "climits": re.compile(r"(?:[SU]?CHAR|U?SHRT|U?INT|U?L?LONG)_M(?:IN|AX)|CHAR_BIT"),
@@ -110,6 +114,11 @@ def prelude(code: str, words: Set[str]) -> str:
         lines.append(_INTEGER_HEADER)
     lines += [
         f"#include <cuda/std/{name}>" for name, held in _MACRO_HEADERS.items() if any(map(held.fullmatch, supplied))
+    ]
+    lines += [
+        f'#define {name}() [] {{ asm volatile("griddepcontrol.{action};" ::: "memory"); }}()'
+        for name, action in _DEPENDENT_LAUNCH.items()
+        if name in words and not re.search(rf"\bvoid\s++{name}\b", code)
     ]
     promoting = [(name, count) for count, names in _PROMOTING.items() for name in words if re.fullmatch(names, name)]
     lines += [_AS_DOUBLE, *(_promoting(name, count) for name, count in sorted(promoting))] if promoting else []

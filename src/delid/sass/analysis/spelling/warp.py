@@ -60,7 +60,7 @@ def shuffled(p: Printer, v: Value, value: Value) -> Expression:
 def reduction(p: Printer, v: Value) -> Expression:
     if v.attr == "first":
         return call("first_lane", p.types.of(v), p.operand(v.args[0], p.types.of(v)))
-    return applied(p, v, "warp_" + (v.attr[1:] if v.attr[1:] in ("min", "max") else v.attr.replace("add", "sum")))
+    return applied(p, v, "warp_" + (v.attr[1:] if v.attr[1:4] in ("min", "max") else v.attr.replace("add", "sum")))
 
 
 @spelling(Op.BARRIER)
