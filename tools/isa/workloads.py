@@ -44,7 +44,7 @@ def tensor_operators(torch):
         "complex": lambda x, y: ((z := torch.complex(x.float(), y.float())).log() / z.sin() * z.sqrt()).abs(),
         "unique": lambda x, y: (x * 4).round().unique(return_counts=True)[1].sum() + y.nonzero().sum(),
         "mode": lambda x, y: x.round().mode(1)[0] + y.logcumsumexp(1)[:, 0],
-        "sampling": lambda x, y: x.softmax(1).multinomial(3).sum() + x.abs().poisson() + y.clone().exponential_(),
+        "sampling": lambda x, y: x.softmax(1).multinomial(3).sum() + torch.poisson(x.abs()) + y.clone().exponential_(),
         "bags": lambda x, y: nn.embedding_bag((y.abs() * 9).long(), x, mode="max") + x.scatter(0, y.argsort(0), y),
         "distances": lambda x, y: nn.pdist(x, 3).sum() + nn.cosine_similarity(x, y) + x.renorm(2, 0, 1).sum(1),
         "histogram": lambda x, y: x.float().histc(20).sum() + torch.bucketize(y, x[0].sort()[0]),

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+USER_BANK = 3
+"""Holds the `__constant__` variables. The host can change them, so their initial bytes say nothing."""
 FIELD_MEANINGS = {
     "shared_window": "the generic address of shared memory",
     "local_window": "the generic address of local memory",

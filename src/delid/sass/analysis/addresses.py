@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from delid.sass.abi import USER_BANK
 from delid.sass.analysis.c_types import CType, declared_type
 from delid.sass.analysis.counters import as_sum, derived_phis
-from delid.sass.analysis.leaves import USER_BANK, parameter_at
+from delid.sass.analysis.leaves import parameter_at
 from delid.sass.analysis.linear import Linear, linear_form, sum_form
 from delid.sass.analysis.source.arrays import Declared, declared_arrays
 from delid.sass.analysis.source.text import SourceText

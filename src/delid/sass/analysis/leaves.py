@@ -1,6 +1,6 @@
 """Names for what a kernel reads from constant memory and special registers."""
 
-from delid.sass.abi import WIDE_FIELDS, driver_bank
+from delid.sass.abi import USER_BANK, WIDE_FIELDS, driver_bank
 from delid.sass.analysis.graph import INTEGER_OF_WIDTH, Graph
 from delid.sass.analysis.values import Form, Value
 from delid.sass.code import KernelCode, Parameter
@@ -8,8 +8,6 @@ from delid.sass.ir.primitives import Access, Op, Space, Ty
 
 _VECTORS = {"SR_TID": "threadIdx", "SR_CTAID": "blockIdx"}
 _CHANGING = ("SR_CLOCK", "SR_GLOBALTIMER", "SR_PM", "SR_SNAP")
-USER_BANK = 3
-"""The host can change `__constant__` variables, so their initial bytes say nothing."""
 
 
 def parameter_at(code: KernelCode, offset: int) -> Parameter | None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
+from delid.sass.abi import USER_BANK
 from delid.sass.binary.attributes import FunctionResources, function_resources, records
 from delid.sass.binary.elf import STT_FUNC, STT_SECTION, DamagedCubinError, Elf, RelocationEntry, Section, Symbol
 from delid.sass.code import Data, ModuleData, Relocation, Variable
@@ -18,7 +19,6 @@ _RELOCATIONS_OF_32_BITS = (1, 3)
 _CONSTANT_SECTION = re.compile(r"\.nv\.constant(\d{1,2})(?:\.(.+))?")
 _GLOBAL_SECTIONS = (".nv.global", ".nv.global.init")
 _FUNCTION_ALIGNMENT = 0x80
-USER_BANK = 3
 
 
 class Cubin:

@@ -1,6 +1,7 @@
 """Where a kernel finds the variables that its instructions name. This is the part of linking that the driver does."""
 
-from delid.sass.binary.cubin import USER_BANK, Cubin
+from delid.sass.abi import USER_BANK
+from delid.sass.binary.cubin import Cubin
 from delid.sass.binary.elf import Symbol
 from delid.sass.code import Data, Relocation, Variable
 

@@ -3,8 +3,7 @@
 import re
 from functools import cached_property
 
-from delid.sass.abi import driver_bank
-from delid.sass.binary.cubin import USER_BANK
+from delid.sass.abi import USER_BANK, driver_bank
 from delid.sass.code import Data, KernelCode, Relocation
 from delid.sass.diff.terms import digest_of
 from delid.sass.names import demangled

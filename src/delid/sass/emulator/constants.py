@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from delid.core.errors import UnsupportedError
 from delid.jit import I32, I64, PTR, Value
+from delid.sass.abi import USER_BANK
 from delid.sass.emulator.access import Kind
 from delid.sass.emulator.state import Stop, first_lane, mask_of, stop
 from delid.sass.ir.graph import Node
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from delid.sass.emulator.lowering import Lowering
 
 BANK_BYTES = 1 << 16
-USER_BANK = 3
 
 
 @dataclass(frozen=True)

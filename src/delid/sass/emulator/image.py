@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delid.core.errors import InputError
-from delid.sass.abi import WIDE_FIELDS, driver_bank
+from delid.sass.abi import USER_BANK, WIDE_FIELDS, driver_bank
 from delid.sass.code import Data, KernelCode, ModuleData
-from delid.sass.emulator.constants import BANK_BYTES, USER_BANK
+from delid.sass.emulator.constants import BANK_BYTES
 from delid.sass.emulator.geometry import Geometry
 from delid.sass.emulator.memory import AddressSpace, Buffer, zeros
 from delid.sass.emulator.state import FUNCTION_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS

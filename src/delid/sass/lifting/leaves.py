@@ -23,6 +23,11 @@ _SYSTEM_CALLS = {
     "free": (c.VOID, _ANY),
 }
 """The result, then the parameters."""
+_DECLARATIONS = {
+    "vprintf": "int vprintf(const char* format, void* arguments)",
+    "__assertfail": "void __assertfail(const char* text, const char* file, unsigned line, const char* name, size_t)",
+}
+"""nvcc declares neither."""
 _VECTORS = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _PTX_REGISTERS = {
     "dynamic_shared_bytes": "dynamic_smem_size",
@@ -144,8 +149,8 @@ def _system_call(p: CudaPrinter, v: Value) -> Expression:
         text = p.storage.symbol(p.code, value.attr, c.BYTE) if value.op is Op.SYMBOL else None
         arguments.append(text if text and text.type == type else p.operand(value, type))
         position += type.size // 4
-    if v.attr.name == "vprintf":
-        p.prelude.define("vprintf", 'extern "C" __device__ int vprintf(const char* format, void* arguments);')
+    if v.attr.name in _DECLARATIONS:
+        p.prelude.define(v.attr.name, f'extern "C" __device__ {_DECLARATIONS[v.attr.name]};')
     invoked = call(v.attr.name, result, *arguments)
     # Registers that such a call leaves undefined can still be carried along.
     return atom(f"({invoked.text}, 0)", c.INT) if result == c.VOID and p.analysis.users.get(v) else invoked

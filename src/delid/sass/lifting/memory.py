@@ -1,5 +1,6 @@
 """Accesses that plain indexing does not express: volatile, atomic and asynchronous ones, and addresses as numbers."""
 
+from delid.sass.abi import USER_BANK
 from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import Array, accesses_of
 from delid.sass.analysis.c_types import CType
@@ -34,6 +35,31 @@ def unknown_constant(p: CudaPrinter, v: Value) -> Expression | None:
     base = p.types.place(v.args[0], v.attr).base if v.attr.space is Space.CONSTANT else None
     reason = p.storage.refusal(p.code, base, v.args[0].constant) if isinstance(base, Array) else None
     return p.gap(v, reason) if reason else None
+
+
+@exact(Op.LOAD)
+def any_constant_variable(p: CudaPrinter, v: Value) -> Expression | None:
+    """The new build lays out `__constant__` variables afresh, so an offset that may be in another is looked up."""
+    variables = sorted(p.code.module.constant_variables, key=lambda each: -each.offset)
+    if (v.attr.space, v.attr.bank) != (Space.CONSTANT, USER_BANK) or len(variables) < 2 or _stays_in_variable(p, v):
+        return None
+    type, steps = memory.accessed_type(p, v), []
+    for variable in variables:
+        start = p.storage.symbol(p.code, variable.name, type)
+        assert start is not None
+        found = f"return (const char*)::{start.text} + (offset - {variable.offset});"
+        steps.append(found if variable is variables[-1] else f"if (offset >= {variable.offset}) {found}")
+    offset = p.operand(v.args[0], c.UNSIGNED)._replace(type=c.UNSIGNED)
+    address = p.helper("constant_at", _ANY, {"offset": offset}, *steps)
+    return prefix("*", cast(CType(f"const {type}*", 8, "pointer", type), address), type)
+
+
+def _stays_in_variable(p: CudaPrinter, load: Value) -> bool:
+    """Not if the offset is chosen whole, as between two tables, or looks like one just before the next variable."""
+    base, terms, offset = p.types.place(load.args[0], load.attr)
+    is_chosen = any(term.op is Op.SELECT and factor == 1 for term, factor in terms.items())
+    is_roomy = isinstance(base, Array) and 2 * (offset + load.attr.size) <= (base.size or 0)
+    return not terms or (is_roomy and not is_chosen)
 
 
 @exact(Op.LOAD, Op.STORE)

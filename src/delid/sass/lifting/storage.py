@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, count
 from typing import cast
 
+from delid.sass.abi import USER_BANK
 from delid.sass.analysis import c_types as c
 from delid.sass.analysis.addresses import Array, first_shared_byte, identifier
 from delid.sass.analysis.c_types import CType
@@ -16,7 +17,6 @@ from delid.sass.lifting.prelude import RESERVED, Prelude, string_literal
 
 SHARED_START = "shared_start"
 """What generic addresses in shared memory are made from."""
-_USER_BANK = 3
 _ALIGNED = "__align__(16)"
 _ITEMS_A_LINE = 8
 
@@ -46,7 +46,7 @@ class Storage:
         data, space = module.globals.get(symbol), "__device__"
         if variable := next((each for each in module.constant_variables if each.name == symbol), None):
             data, space = (
-                _part(module.constant_banks.get(_USER_BANK, Data(0)), variable.offset, variable.size),
+                _part(module.constant_banks.get(USER_BANK, Data(0)), variable.offset, variable.size),
                 "__constant__",
             )
         if data is None:
@@ -94,7 +94,7 @@ class Storage:
 
     def constant(self, code: KernelCode, array: Array, element: CType) -> Expression | None:
         """What an array in a bank other than the parameters' is declared as."""
-        variables = code.module.constant_variables if array.bank == _USER_BANK else ()
+        variables = code.module.constant_variables if array.bank == USER_BANK else ()
         if variable := next((each for each in variables if each.offset == array.offset), None):
             return self.symbol(code, variable.name, element)
         data = _bank(code, array.bank)

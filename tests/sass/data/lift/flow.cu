@@ -118,3 +118,11 @@ extern "C" __global__ void addressed_parameter(const int* x, int* y, const __gri
     const int* either = threadIdx.x & 1 ? row.at : x;
     y[blockIdx.x * blockDim.x + threadIdx.x] = either[threadIdx.x % 12] + row.at[3];
 }
+
+__constant__ float rising[5] = {1, 2, 3, 4, 5};
+__constant__ float falling[7] = {-1, -2, -3, -4, -5, -6, -7};
+
+extern "C" __global__ void either_table(const int* x, float* y) {
+    const float* table = x[threadIdx.x] & 1 ? rising : falling;
+    y[blockIdx.x * blockDim.x + threadIdx.x] = table[threadIdx.x % 4] + falling[min(threadIdx.x + 1, 7u) - 1];
+}
