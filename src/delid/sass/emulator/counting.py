@@ -106,8 +106,9 @@ def _count_access(kind: Kind, is_atomic: bool, *arguments: Value) -> None:
             add("global_bytes", _distinct(addresses, in_global).popcount() * kind.size)
             one_per_sector = _distinct(addresses // SECTOR_BYTES, in_global)
             add(f"global_{direction}_sectors", one_per_sector.popcount())
+            listed = f.variable(addresses).slot
             with f.each_bit(one_per_sector) as lane:
-                _mark(block.footprint, addresses.lane(lane), kind.writes)
+                _mark(block.footprint, f.load(I64, listed.element(I64, lane)), kind.writes)
     if kind.space in (Space.SHARED, Space.GENERIC):
         with f.if_(in_shared.ne(0)):
             wavefronts, fewest = _wavefronts(kind, request.low + request.offset, in_shared)
@@ -122,9 +123,12 @@ def _distinct(values: Value, mask: Value) -> Value:
     """One lane for each different value."""
     f = values.function
     left, found = f.variable(mask), f.variable(f.const(I32, 0))
-    # Lanes that repeat their neighbour are the usual case, and cheap to drop.
-    repeats = values.eq(values.shuffle(max(lane - 1, 0) for lane in range(LANES))).bitmask() & mask << 1
-    left.set(mask & ~repeats)
+    # Usually lanes repeat their neighbour or rise above it, and then nothing need be searched.
+    before = values.shuffle(max(lane - 1, 0) for lane in range(LANES))
+    changes, rises = mask & ~(values.eq(before).bitmask() & mask << 1), values.above(before).bitmask() & mask << 1
+    is_sorted = (changes & ~rises).popcount() <= 1
+    left.set(is_sorted.select(0, changes))
+    found.set(is_sorted.select(changes, 0))
     with f.loop() as loop:
         loop.break_if(left.get().eq(0))
         found.set(found.get() | left.get() & -left.get())
@@ -146,8 +150,9 @@ def _wavefronts(kind: Kind, offsets: Value, mask: Value) -> tuple[Value, Value]:
     total, phases = f.variable(f.const(I32, 0)), f.variable(f.const(I32, 0))
     with f.range(f.const(I32, 0), LANES, lanes_at_once) as first:
         readers = _distinct(items, mask & -1 >> LANES - lanes_at_once << first)
-        busiest = f.variable(f.const(I32, 0))
-        with f.each_bit(readers) as lane:
+        busiest = f.variable(readers.ne(0).zext(I32))
+        in_use = lanes_of(readers).select(1 << banks, 0).reduce("or")
+        with f.if_(in_use.popcount().ne(readers.popcount())), f.each_bit(readers) as lane:
             busiest.set(busiest.get().maximum((banks.eq(banks.lane(lane)).bitmask() & readers).popcount()))
         total.set(total.get() + busiest.get())
         phases.set(phases.get() + readers.ne(0).zext(I32))
