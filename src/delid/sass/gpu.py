@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,15 @@ from numpy.typing import DTypeLike
 from delid.core.display import Displayed
 from delid.core.errors import InputError
 from delid.core.findings import Finding
+from delid.jit import native
+from delid.sass.code import KernelCode
 from delid.sass.emulator.arguments import as_array
 from delid.sass.emulator.device import Device, Options
 from delid.sass.emulator.faults import KernelFault
 from delid.sass.emulator.geometry import Dimensions
 from delid.sass.emulator.memory import Buffer, zeros
 from delid.sass.emulator.observers import Observers
+from delid.sass.emulator.scheduler import run_blocks
 from delid.sass.emulator.tracing import Step
 from delid.sass.module import Kernel
 
@@ -93,9 +97,18 @@ class Gpu:
         observers = Observers(count=self._count, sanitize=self._sanitize, trace=trace is not None)
         options = Options(observers, only_block, trace or 0, self._deterministic, self._timeout)
         try:
-            outcome = self._device.launch(kernel.code, grid, block, args, shared, options)
+            outcome = self._device.launch(_code_of(kernel), grid, block, args, shared, options)
         except KernelFault as fault:
             sys.stdout.write(fault.output)
             raise
         sys.stdout.write(outcome.output)
         return LaunchResult(outcome.findings, outcome.counters if self._count else {}, outcome.output, outcome.trace)
+
+
+def _code_of(kernel: Kernel) -> KernelCode:
+    """Waiting for the disassembler takes longer than compiling the scheduler, so do both at once."""
+    if "code" in vars(kernel):
+        return kernel.code
+    with ThreadPoolExecutor(1) as helper:
+        helper.submit(native, run_blocks)
+        return kernel.code

@@ -17,10 +17,10 @@ def set_lanes(warp: Record, field: str, mask: Value, value: Value) -> None:
     setattr(warp, field, lanes_of(mask).select(value, getattr(warp, field)))
 
 
-def set_aside(warp: Record, mask: Value, site: Value) -> None:
-    """Note where these lanes go on. As on the hardware, they stay a group: only a wait merges them with others."""
+def set_aside(warp: Record, mask: Value, site: Value, group: Value | None = None) -> None:
+    """Note where these lanes go on. As on the hardware, they stay apart until a wait, unless given one `group`."""
     set_lanes(warp, "lane_site", mask, site)
-    set_lanes(warp, "lane_needs", mask, mask)
+    set_lanes(warp, "lane_needs", mask, mask if group is None else group)
 
 
 @routine(VOID, PTR, I32, I32, effort="light")

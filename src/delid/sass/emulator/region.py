@@ -90,6 +90,22 @@ class _Region:
         with self.f.if_(mask.ne(self.group)):
             self.f.call(convergence.park, self.state, self.group & ~mask, self.site + 1)
 
+    def _leave_loop(self, staying: Value) -> None:
+        """Lanes that leave in different rounds, only to wait for each other at once, go there as one group.
+
+        A GPU issues that wait for each round's lanes, so this is not done when counting.
+        """
+        following = self.plan.semantics[self.site + 1]
+        wait = last_action(following) if following and following.guard is TRUE else None
+        if wait is None or wait.op is not Op.CONVERGE_WAIT or self.lowering.probes.on.count:
+            self._step_aside(staying)
+            return
+        with self.f.if_(staying.ne(self.group)):
+            leaving = self.group & ~staying
+            members = self.registers.peek(Register("B", wait.attr), leaving.trailing_zeros())
+            convergence.set_aside(self.warp, leaving, self.f.const(I32, self.site + 1), members)
+            self.warp.ready |= leaving
+
     def _branch(self, action: Node, mask: Value, condition: Value) -> None:
         self._jump(action.attr, mask if action.args[0] is TRUE else mask & mask_of(condition))
 
@@ -102,7 +118,7 @@ class _Region:
             # Lanes that leave a loop wait for those that stay in it.
             self._save(self.plan.live[target] | (0 if taken is self.group else self.plan.live[self.site + 1]))
             with f.if_(taken.ne(0)):
-                self._step_aside(taken)
+                self._leave_loop(taken)
                 if target == self.start:
                     self.group_at_top.set(taken)
                     self.warp.turn -= 1

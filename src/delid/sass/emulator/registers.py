@@ -42,6 +42,10 @@ class Registers:
             self._values[register] = stored
         return self._values[register]
 
+    def peek(self, register: Register, lane: Value) -> Value:
+        """One lane of a register that has been saved."""
+        return self._f.load(I32, self._place(register).element(I32, lane))
+
     def write(self, register: Register, value: Value) -> None:
         _number_of(register)
         self._values[register] = value
