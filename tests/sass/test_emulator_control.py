@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 from pathlib import Path
 
@@ -139,7 +140,10 @@ def test_an_endless_loop_times_out(hopper):
         sass.Gpu(timeout=0.05).launch(hopper["endless"], 3, 32, [np.zeros(1, np.uint32)])
 
 
-def test_ctrl_c_stops_an_endless_loop(hopper):
+def test_ctrl_c_stops_an_endless_loop(hopper, request):
+    # A shell starts background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     hopper["endless"][1, 32](np.ones(1, np.uint32))
     threading.Timer(0.3, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
