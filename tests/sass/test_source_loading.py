@@ -116,6 +116,16 @@ def test_cub_and_half_precision(compile_text):
     assert [each.source.line for each in shuffles] == [6] * 5
 
 
+def test_a_debug_build_leaves_later_builds_as_they_are():
+    path = KERNELS / "linked.cu"
+    before, debug, after = (
+        Cubin(nvrtc.compile_cuda(path.read_text(), str(path), ["-arch=sm_90", *options], {}, []).cubin)
+        for options in ([], ["-G"], [])
+    )
+    before, debug, after = (each.elf.data(each.text("pick")) for each in (before, debug, after))
+    assert before == after != debug
+
+
 def test_line_info_leaves_the_code_as_it_is():
     path = KERNELS / "linked.cu"
     ours = Cubin(CudaProgram(path.read_text(), path, "sm_90", []).build().cubin)

@@ -2,6 +2,10 @@
 
 import ctypes
 import os
+import pickle
+import re
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,6 +13,14 @@ from typing import Any
 
 from delid.core.errors import ToolchainError
 from delid.sass.toolchain import locate
+
+_LEAVES_NO_TRACE = re.compile(
+    r"-[IDU].*|--?(?:arch=.*|lineinfo|device-int128|use_fast_math|std=.*|(?:pre-)?include=.*)"
+)
+_CHILD = (
+    "import pickle, sys; from delid.sass.toolchain.nvrtc import _compile_here; "
+    "pickle.dump(_compile_here(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)"
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,26 @@ class Compilation:
 
 
 def compile_cuda(
+    source: str, name: str, options: Sequence[str], headers: Mapping[str, str], instances: Sequence[str]
+) -> Compilation:
+    """NVRTC remembers some options: after one `-G`, it makes other code until the process ends. So all but the
+    ordinary ones get a process of their own.
+    """
+    request = source, name, list(options), dict(headers), list(instances)
+    if all(map(_LEAVES_NO_TRACE.fullmatch, options)):
+        return _compile_here(*request)
+    locate.library("nvrtc")  # If it is missing, say so from here.
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    command = [sys.executable, "-P", "-c", _CHILD]
+    done = subprocess.run(command, input=pickle.dumps(request), capture_output=True, env=environment)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ToolchainError(f"NVRTC failed on {name}: {said or f'exit status {done.returncode}'}")
+    result: Compilation = pickle.loads(done.stdout)
+    return result
+
+
+def _compile_here(
     source: str, name: str, options: Sequence[str], headers: Mapping[str, str], instances: Sequence[str]
 ) -> Compilation:
     _preload()
