@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _PIPE_WIDTH = 160
 
 
+def is_html(output: Path | None) -> bool:
+    return output is not None and output.suffix.lower() in (".html", ".htm")
+
+
 def emit(
     kind: str,
     document: Callable[[], "Document"],
@@ -43,7 +47,7 @@ def _render(document: Callable[[], "Document"], output: Path) -> str:
         from delid.report.markdown import to_markdown
 
         return to_markdown(document())
-    if suffix in (".html", ".htm"):
+    if is_html(output):
         from delid.report.html import to_html
 
         return to_html(document())

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from delid.cli.finding_options import Ignore, Sarif, Select
 from delid.cli.options import AsJson, File, InputFile, Output
-from delid.cli.output import emit, progress_bar
+from delid.cli.output import emit, is_html, progress_bar
 from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, OnlyBlock, Shared, Timeout, indices
 from delid.cli.sass.options import Arch, CompilerOptions, Defines, FastMath, Includes, KernelName, load_module
 from delid.cli.sass.triton import is_script, refuse_options, sanitize_script
@@ -71,7 +71,7 @@ def command(
 
     def document() -> "Document":
         report = sass_check.document(file.name, *shown)
-        if output is None or output.suffix.lower() not in (".html", ".htm"):
+        if not is_html(output):
             return report
         flagged = [each for each in kernels if any(finding.subject == each.name for finding in findings)]
         return sass_check.illustrated(report, [each.code for each in flagged[:_MOST_ILLUSTRATED]], findings)

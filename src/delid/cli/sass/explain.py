@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from delid.cli.options import AsJson, File, Output
-from delid.cli.output import emit, progress_bar
+from delid.cli.output import emit, is_html, progress_bar
 from delid.cli.sass.options import (
     Arch,
     CompilerOptions,
@@ -45,7 +45,7 @@ def command(
     from delid.report import sass_explain
     from delid.sass.explain import explain
 
-    is_page = output is not None and output.suffix.lower() in (".html", ".htm")
+    is_page = is_html(output)
     options = sass_explain.Options(full, control_bits, _addresses(address_range), figures=is_page)
     module = load_module(file, arch, fast_math, includes, defines, compiler_options)
     if not (as_json or full or output) and len(module.find(kernel)) > _MOST_KERNELS_SHOWN:

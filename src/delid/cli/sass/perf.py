@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from delid.cli.options import AsJson, File, InputFile, Output
-from delid.cli.output import emit
+from delid.cli.output import emit, is_html
 from delid.cli.sass.launching import Arguments, Block, Grid, LaunchOptions, Shared, Timeout, indices
 from delid.cli.sass.options import (
     Arch,
@@ -67,9 +67,8 @@ def command(
         outcome = options.for_kernel(load().kernel(kernel).code).run(Observers(count=True))
     if outcome:
         result = profile(outcome, named or model_for(outcome.scene.plan.code.sm))
-        is_html = output is not None and output.suffix.lower() in (".html", ".htm")
         document = partial(
-            sass_perf.illustrated if is_html else partial(sass_perf.document, all_rows=bool(output)), result
+            sass_perf.illustrated if is_html(output) else partial(sass_perf.document, all_rows=bool(output)), result
         )
         data = partial(sass_perf.data, result)
     else:

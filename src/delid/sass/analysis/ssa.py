@@ -91,6 +91,11 @@ class Analysis:
         return users
 
     @cached_property
+    def returned(self) -> frozenset[Value]:
+        """What device functions hand back to their callers."""
+        return frozenset(value for outputs in self.returns.values() for value in outputs.values())
+
+    @cached_property
     def needed(self) -> frozenset[Value]:
         return frozenset(self.users)
 

@@ -92,10 +92,11 @@ def _constants(value: Value) -> list[float]:
 
 def _is_meant(subject: Subject, detour: list[Value], work: list[Value]) -> bool:
     analysis, members = subject.analysis, set(detour)
-    returned = {value for outputs in analysis.returns.values() for value in outputs.values()}
     for value in detour:
         is_stored = value.op is Op.ATOMIC or (value.op is Op.STORE and value.attr.space is not Space.LOCAL)
-        if (is_stored and members.intersection(value.args[1:])) or (value in returned and not _ends_detour(value)):
+        if (is_stored and members.intersection(value.args[1:])) or (
+            value in analysis.returned and not _ends_detour(value)
+        ):
             return True
         if value.op is Form.PHI and _starts_loop(subject, value.site or 0):
             return True

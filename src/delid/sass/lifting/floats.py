@@ -152,7 +152,7 @@ def _signed(p: CudaPrinter, v: Value) -> Expression:
 
 def _only_computed_with(p: CudaPrinter, v: Value) -> bool:
     users = p.analysis.users.get(v, ())
-    return v not in p.returned and all(
+    return v not in p.analysis.returned and all(
         user.op in _COMPUTING or (user.op in (Op.FNEG, Op.FABS, Op.FLUSH) and _only_computed_with(p, user))
         for user in users
     )

@@ -53,7 +53,6 @@ class CudaPrinter(ProgramPrinter):
         self.routines = Routines(self.types, prelude, storage.unique)
         self.function = self.analysis.flow.functions[0]
         """The one being written."""
-        self.returned = {value for results in self.analysis.returns.values() for value in results.values()}
         self._constant_pointers = constant_pointers(self.types)
         self._wrapping = wrapping_values(self.analysis)
         self._result_types: dict[Value, CType] = {}
