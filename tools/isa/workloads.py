@@ -1,5 +1,6 @@
-"""Record launches of PyTorch's, Inductor's and CuPy's kernels: python -m tools.isa.workloads FOLDER LIBRARY [SHARD/OF]
+"""Record launches of libraries' kernels: python -m tools.isa.workloads FOLDER LIBRARY [SHARD/OF]
 
+LIBRARY is aten, inductor, cupy, cutlass or triton.
 The recordings hold other projects' machine code, so they are for replaying and stay out of the repository.
 """
 
@@ -8,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from delid.sass.recording.recorder import Recorder
+from tools.hopper.libraries import cutlass_workloads, descriptor_workloads
 
 
 def tensor_operators(torch):
@@ -61,6 +63,8 @@ def tensor_operators(torch):
         "long_topk": lambda x, y: (x.flatten()[:, None] * y[0, :16]).flatten().topk(40)[0],
         "long_selection": lambda x, y: x.repeat(9, 1)[y.repeat(9, 1) > 0].unique_consecutive(),
         "long_product": lambda x, y: x.repeat(1, 24) @ y.repeat(1, 24).t(),
+        "wide_product": lambda x, y: x.repeat(8, 8) @ y.repeat(4, 8).t(),
+        "wide_vector_product": lambda x, y: x.repeat(8, 16) @ y.repeat(1, 16)[0],
         "long_batch_norm": lambda x, y: nn.batch_norm(x.repeat(50, 1), None, None, training=True),
         "attention_gradients": gradient(
             torch, lambda x, y: nn.scaled_dot_product_attention(*(t.view(1, 2, 30, 32) for t in (x, y, x)))
@@ -114,7 +118,11 @@ def cupy_workloads(_):
 def main(folder, library, shard="0/1"):
     wanted, (own, shards) = {}, map(int, shard.split("/"))
     recorder = Recorder(Path(folder), lambda symbol: wanted.get("name"), 1 << 20, launches=1)
-    workloads = cupy_workloads(library) if library == "cupy" else tensor_workloads(library)
+    workloads = {
+        "cupy": cupy_workloads,
+        "cutlass": lambda _: cutlass_workloads(264, 256, 304),
+        "triton": lambda _: descriptor_workloads(264, 256, 304),
+    }.get(library, tensor_workloads)(library)
     with recorder.recording():
         for name, function, inputs in islice(workloads, own, None, shards):
             try:

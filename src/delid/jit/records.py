@@ -4,12 +4,12 @@ import ctypes
 from functools import cache
 from typing import Any
 
-from delid.jit.types import PTR, Type, integer
+from delid.jit.types import F64, PTR, Type, integer
 from delid.jit.values import Operand, Value
 
 
 class Record:
-    """`record.name` loads a field and `record.name = value` stores it. An array of integers is a vector."""
+    """`record.name` loads a field and `record.name = value` stores it. An array of numbers is a vector."""
 
     _layout: type[ctypes.Structure]
     address: Value
@@ -28,6 +28,15 @@ class Record:
         f = self.address.function
         f.store(f.coerce(value, _native_type(self._layout, field)), self.at(field))
 
+    def get(self, field: str, index: Operand) -> Value:
+        """One number of an array."""
+        type = _native_type(self._layout, field).scalar
+        return self.address.function.load(type, self.at(field).element(type, index))
+
+    def set(self, field: str, index: Operand, value: Operand) -> None:
+        f, type = self.address.function, _native_type(self._layout, field).scalar
+        f.store(f.coerce(value, type), self.at(field).element(type, index))
+
     @classmethod
     def item(cls, layout: type[ctypes.Structure], array: Value, index: Operand) -> "Record":
         return cls(layout, array + index * ctypes.sizeof(layout))
@@ -40,5 +49,9 @@ def _native_type(layout: type[ctypes.Structure], field: str) -> Type:
         return PTR
     if issubclass(declared, ctypes.Array):
         declared_array: Any = declared
-        return integer(8 * ctypes.sizeof(declared_array._type_)).vector(declared_array._length_)
-    return integer(8 * ctypes.sizeof(declared))
+        return _number_type(declared_array._type_).vector(declared_array._length_)
+    return _number_type(declared)
+
+
+def _number_type(declared: Any) -> Type:
+    return F64 if declared is ctypes.c_double else integer(8 * ctypes.sizeof(declared))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from delid.ane.timing import Estimate
     from delid.sass import Kernel, Module
     from delid.sass.gpu import LaunchResult
+    from delid.sass.perf.estimate import KernelEstimate
     from delid.sass.proof import Proof
 
 _MOST_KERNELS = 200
@@ -56,6 +57,12 @@ def _launch(result: "LaunchResult") -> Document:
     return Document("The launch has finished", blocks)
 
 
+def _kernel_estimate(estimate: "KernelEstimate") -> Document:
+    from delid.report.sass import timing
+
+    return timing.document(estimate)
+
+
 def _proof(proof: "Proof") -> Document:
     from delid.report.sass import proof as sass_proof
 
@@ -86,6 +93,7 @@ _REPORTS: dict[str, Callable[[Any], Document]] = {
     "Kernel": _kernel,
     "Module": _module,
     "LaunchResult": _launch,
+    "KernelEstimate": _kernel_estimate,
     "Proof": _proof,
     "Program": _program,
     "Estimate": _estimate,

@@ -9,7 +9,7 @@ from delid.report.svg import COLOURS, element, label, picture, rule, tooltip
 
 _WIDTH = 720
 _ROOFLINE_LEFT, _ROOFLINE_TOP, _ROOFLINE_BOTTOM, _RIGHT = 84, 12, 320, 704
-_LANES_LEFT, _LANE_HEIGHT = 110, 26
+_LANES_LEFT, _LANE_HEIGHT, _STRIPS_HEIGHT = 110, 26, 384
 _LABELLED_POINTS = 4
 
 
@@ -110,9 +110,7 @@ def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
     end = max((span.start + span.seconds for span in spans), default=0) or 1
     scale, bottom = (_RIGHT - 20 - _LANES_LEFT) / end, _LANE_HEIGHT * len(lanes) + 4
     parts = [label(_LANES_LEFT - 8, _LANE_HEIGHT * row + 19, lane, "end") for row, lane in enumerate(lanes)]
-    for tick in _ticks(0, end, 8):
-        at = _LANES_LEFT + tick * scale
-        parts += [rule(at, 0, at, bottom), label(at, bottom + 16, quantity(tick, "s"))]
+    parts += _time_axis(end, scale, 0, bottom)
     for row, lane in enumerate(lanes):
         for span in _merged([span for span in spans if span.lane == lane and span.seconds], 1 / scale):
             box = {"x": _LANES_LEFT + span.start * scale, "width": max(span.seconds * scale, 0.5), "height": 20}
@@ -120,6 +118,32 @@ def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
             fill = COLOURS[(row if span.colour is None else span.colour) % len(COLOURS)]
             parts.append(element("rect", hint, y=_LANE_HEIGHT * row + 4, fill=fill, **box))
     return picture(_WIDTH, bottom + 24, "Timeline", parts)
+
+
+def strips(lanes: Sequence[str], spans: Sequence[Span], legend: Sequence[str]) -> str:
+    """A timeline of many thin lanes, only some of which are named."""
+    end = max((span.start + span.seconds for span in spans), default=0) or 1
+    height, rows = max(min(_STRIPS_HEIGHT // len(lanes), 16), 4), {lane: row for row, lane in enumerate(lanes)}
+    scale, bottom, every = (_RIGHT - 20 - _LANES_LEFT) / end, 26 + height * len(lanes), 1 << (15 // height).bit_length()
+    parts = [label(_LANES_LEFT - 8, 35 + height * row, lane, "end") for lane, row in rows.items() if row % every == 0]
+    for index, name in enumerate(legend):
+        parts += _legend(_LANES_LEFT + 102 * index, 14, name, COLOURS[index % len(COLOURS)])
+    parts += _time_axis(end, scale, 26, bottom)
+    for span in spans:
+        box = {"x": _LANES_LEFT + span.start * scale, "y": 26 + height * rows[span.lane], "width": span.seconds * scale}
+        hint, fill = tooltip(f"{span.lane}: {span.name}"), COLOURS[(span.colour or 0) % len(COLOURS)]
+        parts.append(element("rect", hint, height=height - 1, fill=fill, **box))
+    return picture(_WIDTH, bottom + 24, "Timeline of warps", parts)
+
+
+def _legend(x: float, y: float, name: str, colour: str) -> list[str]:
+    return [element("rect", x=x, y=y - 9, width=9, height=9, fill=colour), label(x + 12, y, name, "start")]
+
+
+def _time_axis(end: float, scale: float, top: float, bottom: float) -> Iterator[str]:
+    for tick in _ticks(0, end, 8):
+        at = _LANES_LEFT + tick * scale
+        yield from (rule(at, top, at, bottom), label(at, bottom + 16, quantity(tick, "s")))
 
 
 def curves(series: Sequence[Curve], x_title: str, width: int = _WIDTH, height: int = 300) -> str:

@@ -69,6 +69,7 @@ _HOPPER = _BEFORE_BLACKWELL | {
     "grid_sync_high": 0x44,
     "grid_sync_low": 0x48,
     "reserved_shared_offset": 0x6C,
+    "bank_window": 0xC0,
     "constant_window": 0xD0,
     "is_cluster": 0x140,
     **_vectors(clusterDim=0x144, inverse_clusterDim=0x150, clusters=0x15C),

@@ -24,8 +24,8 @@ REGISTERS = 65536
 """In a multiprocessor. One block may have them all."""
 RESERVED_SHARED_BYTES = 1024
 """What the system takes for each block, from sm_80 on."""
-_PARTITIONS = 4
-"""Each has a quarter of the registers, and a warp lives in one."""
+SCHEDULERS = 4
+"""In a multiprocessor. Each has a quarter of the registers, and a warp stays with one."""
 _REGISTER_STEP = 8
 
 
@@ -40,6 +40,8 @@ class Limits(NamedTuple):
     """Shared memory is given out in multiples of this."""
     cluster_blocks: int = 1
     """The most in a cluster. Over 8, the host must allow a size that is not portable."""
+    barriers: int | None = None
+    """For `bar.sync`, shared out among the blocks. Before sm_90, `cuda_occupancy.h` takes no account of them."""
 
     @property
     def block_shared_bytes(self) -> int:
@@ -54,10 +56,11 @@ LIMITS = {
     **dict.fromkeys((86, 88), Limits(48, 16, 100 << 10)),
     87: Limits(48, 16, 164 << 10),
     89: Limits(48, 24, 100 << 10),
-    **dict.fromkeys((90, 100, 103), Limits(64, 32, 228 << 10, cluster_blocks=16)),
-    **dict.fromkeys((101, 110), Limits(48, 24, 228 << 10, cluster_blocks=16)),
-    107: Limits(32, 16, 228 << 10, cluster_blocks=16),
-    **dict.fromkeys((120, 121), Limits(48, 24, 100 << 10, cluster_blocks=16)),
+    **dict.fromkeys((90, 100), Limits(64, 32, 228 << 10, cluster_blocks=16, barriers=64)),
+    103: Limits(64, 32, 228 << 10, cluster_blocks=16, barriers=32),
+    **dict.fromkeys((101, 110), Limits(48, 24, 228 << 10, cluster_blocks=16, barriers=24)),
+    107: Limits(32, 16, 228 << 10, cluster_blocks=16, barriers=16),
+    **dict.fromkeys((120, 121), Limits(48, 24, 100 << 10, cluster_blocks=16, barriers=24)),
 }
 
 
@@ -70,7 +73,7 @@ def limits_of(sm: int) -> Limits:
 def warps_allowed_by(registers: int) -> int:
     """On a multiprocessor, with this many registers for each thread."""
     allocated = -(-registers // _REGISTER_STEP) * _REGISTER_STEP
-    return REGISTERS // _PARTITIONS // (allocated * WARP) * _PARTITIONS
+    return REGISTERS // SCHEDULERS // (allocated * WARP) * SCHEDULERS
 
 
 def threads_allowed_by(registers: int) -> int:

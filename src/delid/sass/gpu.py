@@ -1,8 +1,9 @@
 """The emulated GPU, as users see it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,11 +13,14 @@ from delid.sass.emulator.device import Device, Options
 from delid.sass.emulator.observers import Observers
 from delid.sass.emulator.results import LaunchResult
 from delid.sass.emulator.runtime.faults import KernelFault
-from delid.sass.emulator.runtime.geometry import Dimensions
+from delid.sass.emulator.runtime.geometry import Dimensions, shape_of
 from delid.sass.emulator.runtime.heap import DEFAULT_HEAP_BYTES
 from delid.sass.emulator.runtime.memory import Buffer, Unwritten, as_array, zeros
 from delid.sass.emulator.runtime.tensor_maps import TensorMap
 from delid.sass.module import Kernel
+
+if TYPE_CHECKING:
+    from delid.sass.perf.estimate import KernelEstimate
 
 __all__ = ["Buffer", "Gpu", "KernelFault", "LaunchResult", "TensorMap"]
 
@@ -84,12 +88,38 @@ class Gpu:
         states that. `only_block` runs that one block of the grid, with its cluster. `trace` names a thread of that
         block, or else of the first, whose registers are recorded.
         """
-        if not isinstance(kernel, Kernel):
-            raise InputError(f"expected a kernel, such as module['name'], not a {type(kernel).__name__}")
-        if not isinstance(args, (list, tuple, Sequence)):
-            raise InputError(f"the arguments must come as a list or a tuple, not a {type(args).__name__}")
+        _require_launch(kernel, args)
         options = self._options if cluster is None else self._options._replace(cluster=cluster)
         if only_block is not None or trace is not None:
             observers = replace(options.observers, trace=trace is not None)
             options = options._replace(observers=observers, only_block=only_block, traced_thread=trace or 0)
         return self._device.launch_and_print(kernel.code, grid, block, args, shared, options)
+
+    def estimate(
+        self,
+        kernel: Kernel,
+        grid: Dimensions,
+        block: Dimensions,
+        args: Sequence[Any] = (),
+        shared: int = 0,
+        *,
+        cluster: Dimensions | None = None,
+        model: str | os.PathLike[str] | None = None,
+    ) -> "KernelEstimate":
+        """Predict the time of a launch, from a sample of its blocks. It changes no memory, and prints nothing.
+
+        `model` is a GPU's name, such as `h100`, or its .toml file. The default is one that runs the kernel's code.
+        """
+        from delid.sass.perf.estimate import estimate_on
+        from delid.sass.perf.gpus import model_named
+
+        _require_launch(kernel, args)
+        shape, named = shape_of(grid, block, shared, cluster), None if model is None else model_named(model)
+        return estimate_on(self._device, kernel.code, shape, args, named, self._options.timeout)
+
+
+def _require_launch(kernel: object, args: object) -> None:
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"expected a kernel, such as module['name'], not a {type(kernel).__name__}")
+    if not isinstance(args, (list, tuple, Sequence)):
+        raise InputError(f"the arguments must come as a list or a tuple, not a {type(args).__name__}")

@@ -1,9 +1,9 @@
 """A chip's limits and speeds, each speed with its basis."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from delid.ane.chips.power import Gpu, Power
+from delid.core.figures import Figure
 
 FIGURES = {
     "rated_compute": ("peak of the cores", "OP/s"),
@@ -22,20 +22,6 @@ FIGURES = {
     "host_out": ("the host copying outputs", "B/s"),
 }
 """The meaning and the unit of each of a chip's figures."""
-
-
-class Basis(StrEnum):
-    RATED = "rated"
-    MEASURED = "measured"
-    FITTED = "fitted"
-    ASSUMED = "assumed"
-
-
-@dataclass(frozen=True)
-class Figure:
-    value: float
-    basis: Basis
-    source: str
 
 
 @dataclass(frozen=True)

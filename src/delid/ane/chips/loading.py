@@ -1,17 +1,16 @@
 """Reading a chip's file."""
 
-import math
 import os
-import reprlib
 import tomllib
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from delid.ane.chips.chip import FIGURES, Basis, Chip, Figure, KernelDmaFault, Limits
+from delid.ane.chips.chip import FIGURES, Chip, KernelDmaFault, Limits
 from delid.ane.chips.power import Gpu, Power, read_power
 from delid.ane.chips.traits import GENERATIONS, limits_of
 from delid.core.errors import InputError
+from delid.core.figures import Figure, read_figure
 from delid.core.files import read_bytes
 
 FOLDER = Path(__file__).parent
@@ -89,14 +88,12 @@ def _chip(name: str, given: dict[str, Any]) -> Chip:
 
 def _inherited(base: Chip) -> dict[str, Any]:
     """What was measured or fitted on another chip is only assumed for this one."""
-
-    def borrowed(figure: Figure) -> Figure:
-        return figure if figure.basis is Basis.ASSUMED else Figure(figure.value, Basis.ASSUMED, f"as on {base.title}")
-
     values = {item.name: getattr(base, item.name) for item in fields(Chip) if item.name not in _NOT_INHERITED}
-    values |= {name: borrowed(figure) for name, figure in base.figures().items() if name in values}
+    values |= {name: figure.borrowed_from(base.title) for name, figure in base.figures().items() if name in values}
     if fault := base.kernel_dma_fault:
-        values["kernel_dma_fault"] = KernelDmaFault(fault.period, fault.margin, borrowed(fault.bandwidth))
+        values["kernel_dma_fault"] = KernelDmaFault(
+            fault.period, fault.margin, fault.bandwidth.borrowed_from(base.title)
+        )
     return values
 
 
@@ -108,16 +105,7 @@ def _typed(key: str, value: Any, kind: Any) -> Any:
 
 
 def _figure(key: str, given: Any) -> Figure:
-    parts = given if isinstance(given, dict) else {"value": given}
-    value, basis = parts.get("value"), parts.get("basis", Basis.ASSUMED)
-    low, high = _RANGE_OF_TIMES if FIGURES.get(key, ("", ""))[1] == "s" else _RANGE_OF_RATES
-    if type(value) not in (int, float) or not isinstance(value, int | float) or value in (math.inf, -math.inf):
-        raise _Invalid(f"{key} must be a number, not {value!r}")
-    if not low <= value <= high:
-        raise _Invalid(f"{key} cannot be {reprlib.repr(value)}; it must be from {low:g} to {high:g}")
-    if basis not in list(Basis):
-        raise _Invalid(f"the basis of {key} must be one of {', '.join(Basis)}, not {basis!r}")
-    return Figure(float(value), Basis(basis), str(parts.get("source", "given in the chip's file")))
+    return read_figure(key, given, *(_RANGE_OF_TIMES if FIGURES.get(key, ("", ""))[1] == "s" else _RANGE_OF_RATES))
 
 
 def _limits(given: dict[str, Any], inherited: Limits | None) -> Limits:

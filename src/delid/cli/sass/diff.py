@@ -2,8 +2,9 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,7 @@ from delid.cli.sass.launching import LaunchOptions
 from delid.cli.sass.options import BuildOptions, CompilerFlags, chosen_kernels
 from delid.cli.sass.proving import ProofOptions, prove_and_report
 from delid.cli.sass.recordings import recorded_launch
+from delid.cli.sass.timing import GpuName, for_gpu, timed
 from delid.cli.sass.triton import is_script
 from delid.cli.verbs import chip_of
 from delid.core.errors import InputError
@@ -22,10 +24,16 @@ from delid.core.progress import Progress
 from delid.core.words import counted
 
 if TYPE_CHECKING:
+    from delid.report.sass.timing import Times
     from delid.sass import Kernel
     from delid.sass.diff.comparison import Side
     from delid.sass.diff.runs import RunDifference
+    from delid.sass.launch import KernelLaunch
+    from delid.sass.perf.gpus import Model
     from delid.sass.recording.replay import Recording
+
+_Launches = Sequence[Callable[[], "KernelLaunch"]]
+"""For the old side and the new, or for neither. Each gives fresh arrays every time."""
 
 Archs = Annotated[
     list[str] | None, typer.Option("--arch", metavar="sm_XX", help="The GPU. Give it twice to compare two.")
@@ -77,6 +85,7 @@ def command(
     new_flags: NewFlags = None,
     baseline: Baseline = None,
     update: Update = False,
+    gpu: GpuName = None,
     launch: LaunchOptions,
     proof: ProofOptions,
     as_json: AsJson = False,
@@ -86,6 +95,8 @@ def command(
     from delid.sass.diff.baseline import write_baseline
     from delid.sass.diff.comparison import compare, side_of
 
+    model, build = for_gpu(gpu, file, BuildOptions())
+    archs = archs or ([build.arch] if build.arch else None)
     sides = zip((file, other or file), _two("--arch", archs), _two("--kernel", kernels), strict=True)
     flags = ((*compiler.flags, *_split(own)) for own in (old_flags, new_flags))
     old, new = (_Build(*side, own) for side, own in zip(sides, flags, strict=True))
@@ -110,14 +121,15 @@ def command(
         before = _recorded(baseline, after if kernels else None) if baseline else [*map(side_of, loaded[0])]
         differences = compare(before, after, progress)
     if recorded and not baseline:
-        run = _run_as_recorded(loaded, recorded, launch)
+        launches = _as_recorded(loaded, recorded, launch)
     else:
-        run = _run_both(loaded, launch) if launch.is_given else None
+        launches = _as_given(loaded, launch) if launch.is_given else ()
+    run, times = _run_both(launches, model) if launches else (None, None)
     names = baseline.name if baseline else old.label(new), new.label(old)
     emit(
         "sass-diff",
-        lambda: sass_diff.document(*names, differences, run),
-        lambda: sass_diff.data(*names, differences, run),
+        lambda: sass_diff.document(*names, differences, run, times),
+        lambda: sass_diff.data(*names, differences, run, times),
         as_json=as_json,
         output=output,
     )
@@ -182,25 +194,26 @@ def _recorded(baseline: Path, chosen: Sequence["Side"] | None) -> list["Side"]:
     return [side for side in read_baseline(baseline) if chosen is None or side.name in names]
 
 
-def _run_as_recorded(
+def _as_recorded(
     loaded: Sequence[Sequence["Kernel"]], recordings: Sequence["Recording"], options: LaunchOptions
-) -> "RunDifference | None":
-    """Both on the first recorded launch, if there is one kernel on each side and both can take it."""
-    from delid.sass.diff.runs import compare_runs
-
+) -> _Launches:
+    """The first recorded launch, if there is one kernel on each side and both can take it."""
     launch, codes = recorded_launch(recordings[0], options), [kernel.code for kernels in loaded for kernel in kernels]
     interfaces = {(code.required_block, *(each.size for each in code.parameters)) for code in codes}
     if len(codes) != 2 or len(interfaces) != 1 or not launch.arrays:
         print("Not run: that needs one kernel on each side, with the same parameters and block.", file=sys.stderr)
-        return None
-    return compare_runs(lambda: replace(launch.copy(), code=codes[0]), lambda: replace(launch.copy(), code=codes[1]))
+        return ()
+    return [replace(launch, code=code).copy for code in codes]
 
 
-def _run_both(loaded: Sequence[Sequence["Kernel"]], options: LaunchOptions) -> "RunDifference":
-    from delid.sass.diff.runs import compare_runs
-
+def _as_given(loaded: Sequence[Sequence["Kernel"]], options: LaunchOptions) -> _Launches:
     if any(len(kernels) != 1 for kernels in loaded):
         raise InputError("choose the kernel to run with --kernel")
+    return [partial(options.for_kernel, kernels[0]) for kernels in loaded]
 
-    old, new = loaded[0][0], loaded[1][0]
-    return compare_runs(lambda: options.for_kernel(old), lambda: options.for_kernel(new))
+
+def _run_both(launches: _Launches, model: "Model | None") -> tuple["RunDifference", "Times"]:
+    from delid.sass.diff.runs import compare_runs
+
+    old, new = launches
+    return compare_runs(old, new), (timed(old(), model), timed(new(), model))

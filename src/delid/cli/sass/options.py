@@ -1,6 +1,7 @@
 """The options that say how a file is built, for every SASS verb."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from delid.cli.sass.launching import LaunchOptions
     from delid.sass import Kernel, Module
     from delid.sass.emulator.observers import Observers
+    from delid.sass.launch import KernelLaunch
     from delid.sass.recording.replay import Recording
 
 KernelName = Annotated[
@@ -91,10 +93,16 @@ class BuildOptions(CompilerFlags):
         return load_recordings(file, self.arch, self.flags or self.autotune, kernel) if recording_paths(file) else []
 
     def run_script(
-        self, file: Path, kernel: str | None, observers: "Observers", launch: "LaunchOptions | None" = None
+        self,
+        file: Path,
+        kernel: str | None,
+        observers: "Observers",
+        launch: "LaunchOptions | None" = None,
+        before: "Callable[[KernelLaunch], None] | None" = None,
     ) -> ScriptRun:
         refuse_options(file, self.flags, launch and launch.is_given)
-        return run_script(file, self.arch, self.autotune, kernel, observers, launch.timeout if launch else None)
+        timeout = launch.timeout if launch else None
+        return run_script(file, self.arch, self.autotune, kernel, observers, timeout, before)
 
 
 def chosen_kernels(module: "Module", name: str | None) -> tuple["Kernel", ...]:

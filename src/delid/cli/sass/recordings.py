@@ -1,7 +1,7 @@
 """A recording, or a folder of them, as the file of a verb: it holds the kernel and the launch too."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,13 +69,17 @@ def recorded_launch(recording: "Recording", options: LaunchOptions) -> "KernelLa
 
 
 def run_recordings(
-    recordings: list["Recording"], options: LaunchOptions, observers: "Observers"
+    recordings: list["Recording"],
+    options: LaunchOptions,
+    observers: "Observers",
+    before: "Callable[[KernelLaunch], None]",
 ) -> tuple[list["Outcome"], list[Finding]]:
     """With what the observers found. Among several, one that delid cannot run becomes a warning."""
     outcomes, findings = [], list[Finding]()
     for recording in _with_progress(recordings):
         try:
-            outcomes.append(run(recorded_launch(recording, options), observers))
+            before(launch := recorded_launch(recording, options))
+            outcomes.append(run(launch, observers))
             findings += outcomes[-1].findings
         except UnsupportedError as error:
             if len(recordings) == 1:

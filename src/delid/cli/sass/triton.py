@@ -4,7 +4,7 @@ import runpy
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,7 +39,13 @@ def refuse_options(file: Path, *given: object) -> None:
 
 
 def run_script(
-    file: Path, arch: str | None, autotune: str | None, name: str | None, observers: "Observers", timeout: float | None
+    file: Path,
+    arch: str | None,
+    autotune: str | None,
+    name: str | None,
+    observers: "Observers",
+    timeout: float | None,
+    before: "Callable[[KernelLaunch], None] | None" = None,
 ) -> ScriptRun:
     """For the kernels of this name, or all. What the script prints goes to standard error, apart from the report."""
     from delid.sass.emulator.device import Device
@@ -49,6 +55,8 @@ def run_script(
     device, outcomes, findings = Device(), dict["Kernel", list["Outcome"]](), list[Finding]()
 
     def on_launch(kernel: "Kernel", launch: "KernelLaunch") -> None:
+        if before and name in (None, kernel.name):
+            before(launch)
         outcome = run_on(device, launch, observers)
         outcomes.setdefault(kernel, []).append(outcome)
         findings.extend(outcome.findings)

@@ -7,13 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from delid.report.document import Block, Column, Document, Heading, Paragraph, Table
+from delid.report.quantities import quantity
 from delid.sass.diff.changes import Change, Kind
 from delid.sass.diff.comparison import KernelDifference, Summary, Verdict
 from delid.sass.diff.operations import Operation
 from delid.sass.instruction import Instruction
 
 if TYPE_CHECKING:
+    from delid.report.sass.timing import Times
     from delid.sass.diff.runs import RunDifference, Storing
+    from delid.sass.perf.estimate import KernelEstimate
 
 _MOST_KERNELS_IN_FULL = 20
 _MOST_KERNELS_LISTED = 100
@@ -30,7 +33,9 @@ _SAID = {
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
-def document(old: str, new: str, kernels: Sequence[KernelDifference], run: RunDifference | None) -> Document:
+def document(
+    old: str, new: str, kernels: Sequence[KernelDifference], run: RunDifference | None, times: Times | None = None
+) -> Document:
     counts = Counter(kernel.verdict for kernel in kernels)
     blocks: list[Block] = []
     if len(kernels) > 1:
@@ -43,10 +48,12 @@ def document(old: str, new: str, kernels: Sequence[KernelDifference], run: RunDi
         blocks += _details(kernel)
     if len(detailed) > _MOST_KERNELS_IN_FULL:
         blocks.append(Paragraph("For the other changed kernels, use `--kernel` or `--json`.", "note"))
-    return Document(f"{old} → {new}", [*blocks, *(_run(run) if run else ())])
+    return Document(f"{old} → {new}", [*blocks, *(_run(run) if run else ()), *(_times(times) if times else ())])
 
 
-def data(old: str, new: str, kernels: Sequence[KernelDifference], run: RunDifference | None) -> dict[str, Any]:
+def data(
+    old: str, new: str, kernels: Sequence[KernelDifference], run: RunDifference | None, times: Times | None = None
+) -> dict[str, Any]:
     return {
         "old": old,
         "new": new,
@@ -64,6 +71,7 @@ def data(old: str, new: str, kernels: Sequence[KernelDifference], run: RunDiffer
             for kernel in kernels
         ],
         "run": run and _run_data(run),
+        "times": times and {side: _time_data(time) for side, time in zip(("old", "new"), times, strict=True)},
     }
 
 
@@ -167,6 +175,23 @@ def _figures(old: Summary, new: Summary) -> Iterator[tuple[str, str, str, str]]:
 def _row(name: str, old: Mapping[str, int], new: Mapping[str, int]) -> tuple[str, str, str, str]:
     before, after = old.get(name, 0), new.get(name, 0)
     return name, str(before), str(after), f"{after - before:+}" if after != before else ""
+
+
+def _times(times: Times) -> Iterator[Block]:
+    yield Heading("Predicted times")
+    old, new = times
+    if isinstance(old, str) or isinstance(new, str):
+        yield Paragraph(f"There are none: {old if isinstance(old, str) else new}.", "note")
+        return
+    before, after = (f"{quantity(each.seconds, 's')} on the {each.gpu}" for each in (old, new))
+    yield Paragraph(f"The old kernel takes about {before}, and the new {after} ({new.seconds / old.seconds - 1:+.0%}).")
+    yield Paragraph(" ".join(dict.fromkeys((old.notes[0], new.notes[0]))) + " `delid perf` says more.", "note")
+
+
+def _time_data(time: KernelEstimate | str) -> dict[str, Any]:
+    if isinstance(time, str):
+        return {"seconds": None, "gpu": None, "notes": [time]}
+    return {"seconds": time.seconds, "gpu": time.gpu, "notes": time.notes}
 
 
 def _run(run: RunDifference) -> Iterator[Block]:

@@ -2,61 +2,76 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from pathlib import PurePath
 from typing import Any
 
+from delid.core.words import counted
 from delid.report.document import Block, Column, Document, Figure, Heading, Paragraph, Table
 from delid.report.plots import Point, Roof, roofline
 from delid.report.quantities import plain, quantity
+from delid.report.sass import timing
+from delid.sass.architecture import runs_on
 from delid.sass.code import KernelCode
-from delid.sass.instruction import SourceLine
-from delid.sass.perf.gpus import EVIDENCE, Model
+from delid.sass.perf.estimate import KernelEstimate
+from delid.sass.perf.gpus import Model
 from delid.sass.perf.occupancy import Occupancy
 from delid.sass.perf.outlook import Outlook
 from delid.sass.perf.profile import Profile, Tally
 
 _BUSIEST = 12
+_BOUND = (
+    "Each resource at its published peak, with no latency and no launch. The data is taken to start and end in DRAM."
+)
 _TALLY_COLUMNS = (
     *(Column(title, "number") for title in ("warp instr.", "lanes", "sectors", "coalesced", "bank conflicts")),
     Column("operations"),
 )
 
 
-def document(profile: Profile, all_rows: bool) -> Document:
+def document(profile: Profile, estimate: KernelEstimate | str, all_rows: bool) -> Document:
+    """In place of an estimate, there may be the reason why there is none."""
     geometry, model = profile.geometry, profile.model
-    summary = (
-        f"{geometry.blocks:,} blocks of {geometry.threads} threads take at least {quantity(profile.seconds, 's')},"
-        f" bound by {profile.bound}. This is a lower bound: it leaves out latency and the launch itself, and takes the"
-        " data to start and end in DRAM."
-    )
-    blocks: list[Block] = [Paragraph(summary), *_caveats(profile.code, model)]
+    launch = f"{counted(geometry.blocks, 'block')} of {counted(geometry.threads, 'thread')}"
+    bound = f"at least {quantity(profile.seconds, 's')}, bound by {profile.bound}"
+    if isinstance(estimate, str):
+        blocks: list[Block] = [Paragraph(f"{launch} take {bound}. There is no estimate: {estimate}.")]
+        blocks += _caveats(profile.code, model)
+    else:
+        blocks = [*timing.summary(estimate, launch, bound), *timing.breakdown(estimate, all_rows)]
+    blocks += [Heading("Lower bound"), Paragraph(_BOUND)]
     if profile.multiprocessors < model.multiprocessors:
         idle = f"Only {profile.multiprocessors} of the {model.multiprocessors} multiprocessors get a block."
         blocks.append(Paragraph(idle, "note"))
     bounds = [[name, quantity(time, "s"), f"{time / profile.seconds:.0%}"] for name, time in profile.bounds.items()]
     blocks += [Table([Column("resource"), Column("needs", "number"), Column("of the bound", "number")], bounds)]
-    blocks += [
-        *_roofline(profile),
-        Heading("Counts"),
-        Table([Column("what"), Column("count", "number")], _totals(profile)),
-    ]
-    blocks += [Heading("Occupancy"), _occupancy_table([profile.occupancy]), *_by_line(profile)]
-    blocks += [*_by_instruction(profile, all_rows), Paragraph(f"The GPU's figures are {EVIDENCE.source}.")]
+    blocks += [*_roofline(profile), Heading("Counts")]
+    if profile.counted_blocks < geometry.blocks:
+        scaled = f"They are scaled up from {counted(profile.counted_blocks, 'block')}. `--count-all` runs them all."
+        blocks.append(Paragraph(scaled, "note"))
+    blocks += [Table([Column("what"), Column("count", "number")], _totals(profile)), Heading("Occupancy")]
+    achieved = None if isinstance(estimate, str) else estimate.achieved_occupancy
+    blocks += [_occupancy_table([profile.occupancy], achieved), *_by_line(profile), *_by_instruction(profile, all_rows)]
     return Document(f"{profile.code.name} on the {model.name}", blocks)
 
 
-def illustrated(profile: Profile) -> Document:
-    """With the code and its counts side by side, which only HTML can show."""
+def illustrated(profile: Profile, estimate: KernelEstimate | str) -> Document:
+    """With a timeline, and the code beside its time, which only HTML can show."""
     from delid.report.sass.page import kernel_figures
     from delid.sass.explain import explain
 
-    report = document(profile, all_rows=True)
+    report = document(profile, estimate, all_rows=True)
     counts = {each.address: tally.counts["warp_instructions"] for each, tally in profile.by_instruction}
-    return Document(report.title, [*report.blocks, *kernel_figures(explain(profile.code), (), counts)])
+    if isinstance(estimate, str):
+        return Document(report.title, [*report.blocks, *kernel_figures(explain(profile.code), (), counts)])
+    heat = {each.address: stalls for each, stalls in estimate.stalls_by_instruction.items()}
+    linked, *others = kernel_figures(explain(profile.code), estimate.findings, counts, heat=heat)
+    at = report.blocks.index(Heading("Lower bound"))
+    return Document(
+        report.title, [*report.blocks[:at], linked, timing.timeline(estimate), *report.blocks[at:], *others]
+    )
 
 
 def _caveats(code: KernelCode, model: Model) -> list[Block]:
-    if code.sm // 10 == model.sm // 10 and code.sm <= model.sm:
+    if runs_on(code.arch, model.arch):
         return []
     return [
         Paragraph(f"This is {code.arch} code, and the {model.name} is sm_{model.sm}: use `--arch` to match.", "note")
@@ -113,24 +128,19 @@ def _cells(tally: Tally) -> list[str]:
     ]
 
 
-def _source_text(code: KernelCode, place: SourceLine) -> str:
-    lines = code.source_files.get(place.file, "").split("\n")
-    return lines[place.line - 1].strip() if 0 < place.line <= len(lines) else ""
-
-
 def _by_line(profile: Profile) -> Iterator[Block]:
     rows = [
-        [f"{PurePath(place.file).name}:{place.line}", *_cells(tally), _source_text(profile.code, place)]
+        [timing.place_of(place), *_cells(tally), timing.source_text(profile.code, place)]
         for place, tally in profile.by_line.items()
     ]
     if rows:
-        yield Heading("By source line")
+        yield Heading("Counts by source line")
         yield Table([Column("line", "code"), *_TALLY_COLUMNS, Column("source", "code")], rows)
 
 
 def _by_instruction(profile: Profile, all_rows: bool) -> Iterator[Block]:
     shown = list(profile.by_instruction)
-    yield Heading("By instruction")
+    yield Heading("Counts by instruction")
     if not all_rows and len(shown) > 3 * _BUSIEST:
         yield Paragraph(f"The {_BUSIEST} busiest of {len(shown)} that ran. `--json` and `-o` give them all.")
         shown = sorted(sorted(shown, key=lambda row: -_load(row[1]))[:_BUSIEST], key=lambda row: row[0].address)
@@ -142,12 +152,19 @@ def _load(tally: Tally) -> int:
     return tally.counts["warp_instructions"] + tally.sectors + 4 * tally.counts["shared_wavefronts"]
 
 
-def _occupancy_table(occupancies: Sequence[Occupancy]) -> Table:
-    titles = ("threads", "shared bytes", "blocks", "warps", "occupancy")
+def _occupancy_table(occupancies: Sequence[Occupancy], achieved: float | None = None) -> Table:
+    titles = (
+        "threads",
+        "shared bytes",
+        "blocks",
+        "warps",
+        *(("theoretical", "achieved") if achieved else ("occupancy",)),
+    )
     rows = [
         [
             *(f"{number:,}" for number in (each.threads, each.shared_bytes, each.blocks, each.warps)),
             _share(each.fraction) if each.blocks else "cannot launch",
+            *([_share(achieved)] if achieved else []),
             ", ".join(each.limits),
         ]
         for each in occupancies
@@ -176,11 +193,15 @@ def outlook_document(name: str, outlooks: Sequence[Outlook]) -> Document:
     return Document(f"Occupancy of {name}", blocks)
 
 
-def data(profile: Profile) -> dict[str, Any]:
+def data(profile: Profile, estimate: KernelEstimate | str) -> dict[str, Any]:
     kernel = {
         **_identity(profile.code, profile.model),
         "grid": profile.geometry.grid,
         "block": profile.geometry.block,
+        "estimate": None if isinstance(estimate, str) else timing.data(estimate),
+        "not_estimated": estimate if isinstance(estimate, str) else None,
+        "findings": () if isinstance(estimate, str) else estimate.findings,
+        "counted_blocks": profile.counted_blocks,
         "lower_bound_seconds": profile.seconds,
         "bound": profile.bound,
         "seconds_by_resource": profile.bounds,

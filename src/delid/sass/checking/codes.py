@@ -62,8 +62,20 @@ FOUND_BY_RUNNING = {
     },
 }
 """By the kind of fault, as a report names it."""
+ADVICE = {
+    "uncoalesced-access": "The lanes of a warp touch many more sectors of global memory than they use.",
+    "bank-conflict": "The lanes of a warp wait for each other at a bank of shared memory.",
+    "contended-atomic": "Atomics wait for each other at the same addresses.",
+    "divergence": "Many instructions run with few of their warp's lanes.",
+    "serialised-wgmma": "Each wgmma is waited for before the next starts.",
+    "low-occupancy": "Too few warps fit a multiprocessor to hide latency.",
+    "few-loads-in-flight": "Too few loads are under way at once to hide memory's latency.",
+    "last-wave": "Most multiprocessors are idle while the last blocks run.",
+}
+"""From the timing model."""
 CODES = {
     **STATIC,
+    **ADVICE,
     **{code: text for kind in FOUND_BY_RUNNING.values() for code, text in kind.items()},
     "autotune-mismatch": "Two configurations of an autotuned Triton kernel give different results.",
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from delid.core.findings import Finding
 from delid.core.selection import Selection
 from delid.core.words import counted
-from delid.sass.checking.codes import FOUND_BY_RUNNING, STATIC
+from delid.sass.checking.codes import ADVICE, FOUND_BY_RUNNING, STATIC
 from delid.sass.code import KernelCode
 from delid.sass.ptx import ptx_of
 
@@ -18,12 +18,14 @@ class Scope(NamedTuple):
     not_looked_for: Sequence[str] = ()
 
 
-def scope_of(selection: Selection, run: Sequence[KernelCode], findings: Sequence[Finding], one_block: bool) -> Scope:
+def scope_of(
+    selection: Selection, run: Sequence[KernelCode], findings: Sequence[Finding], one_block: bool, was_timed: bool
+) -> Scope:
     """`run` has the kernels that ran under the sanitizer, and `findings` all that they gave."""
     looked_for, left_out = list[str](), list[str]()
-    for kind, codes in {"slow code": STATIC, **FOUND_BY_RUNNING}.items():
+    for kind, codes in {"slow code": STATIC, **FOUND_BY_RUNNING, "what slows a launch": ADVICE}.items():
         skipped = [f"`{code}`" for code in codes if code not in selection]
-        if len(skipped) < len(codes) and (run or codes is STATIC):
+        if len(skipped) < len(codes) and (was_timed if codes is ADVICE else run or codes is STATIC):
             looked_for.append(kind)
             left_out += skipped
         else:

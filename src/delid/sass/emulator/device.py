@@ -12,6 +12,8 @@ from delid.sass.emulator.codegen.probes import Probe
 from delid.sass.emulator.observers import Observers
 from delid.sass.emulator.observers.counting import Counter, CountingProbe
 from delid.sass.emulator.observers.extents import ExtentProbe, Extents
+from delid.sass.emulator.observers.issues import IssueProbe, IssueProbeWithoutProducts
+from delid.sass.emulator.observers.mirror import MirrorProbe
 from delid.sass.emulator.observers.sanitizer import Sanitizer, SanitizerProbe
 from delid.sass.emulator.observers.sanitizer.undefined import UndefinedGlobalProbe, UndefinedProbe, UndefinedValues
 from delid.sass.emulator.observers.tracing import StoreLog, StoreProbe, Tracer, TracingProbe
@@ -62,6 +64,8 @@ class Device:
             TracingProbe: observers.trace,
             StoreProbe: observers.stores,
             ExtentProbe: observers.extents,
+            IssueProbe if observers.products else IssueProbeWithoutProducts: observers.issues,
+            MirrorProbe: observers.issues,
         }
         program = program_for(code, frozenset(probe for probe, is_wanted in probes.items() if is_wanted))
         geometry = geometry_of(code, shape, program.plan.has_calls, program.plan.uses_reserved_shared)

@@ -1,12 +1,12 @@
 """What the rest of delid needs to know of an instruction and cannot read off its graph."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 
 from delid.sass.code import KernelCode
-from delid.sass.instruction import Instruction
+from delid.sass.instruction import Immediate, Instruction
 from delid.sass.ir.graph import TRUE, Node, Semantics
 from delid.sass.ir.primitives import Op, Space
 from delid.sass.ir.traits import ACCESSES
@@ -15,6 +15,7 @@ from delid.sass.isa.expr import Expr, make
 from delid.sass.isa.registry import DEFINITIONS, semantics
 from delid.sass.isa.warp import ballot
 
+_NAMED_BARRIERS = 16
 _MOVES = ("MOV", "UMOV", "MOV32I")
 _INTERCHANGEABLE = re.compile(r"U?(?:MOV|IMAD|IADD3?|VIADD|LEA|SHF|P?LOP3|SEL|ISETP|PRMT|LDCU?|C?S2U?R)")
 
@@ -67,7 +68,12 @@ def family_of(instruction: Instruction) -> str:
 def wait_of(instruction: Instruction) -> Wait | None:
     if instruction.opcode == "BRA" and {"DIV", "CONV"} & set(instruction.modifiers):
         return Wait.DIVERGENCE_TEST
-    return _WAITS.get(instruction.opcode)
+    return None if is_warpgroup_barrier(instruction) else _WAITS.get(instruction.opcode)
+
+
+def is_warpgroup_barrier(instruction: Instruction) -> bool:
+    """No PTX compiles to it, but cuBLAS has it."""
+    return instruction.mnemonic == "WARPGROUP.WAIT"
 
 
 def is_nop(instruction: Instruction) -> bool:
@@ -111,6 +117,12 @@ def sees_other_blocks(code: KernelCode) -> bool:
 def has_aligned_tiles(code: KernelCode) -> bool:
     """Whether TMA or a warpgroup's product works on its shared memory."""
     return any(each.opcode.startswith("UTMA") or each.opcode.endswith("GMMA") for each in code.instructions)
+
+
+def barriers_used(instructions: Iterable[Instruction]) -> int:
+    """One more than the highest that it names, or all of them if a register names one."""
+    named = [each.operands[0] for each in instructions if each.opcode == "BAR" and each.operands]
+    return max((int(it.text, 0) + 1 if isinstance(it, Immediate) else _NAMED_BARRIERS for it in named), default=0)
 
 
 def is_phase_check(instruction: Instruction) -> bool:

@@ -8,7 +8,7 @@ from delid.core.evidence import assumed, measured
 from delid.sass.instruction import Immediate, Register, RegisterOperand, Word
 from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.isa import operands
-from delid.sass.isa.builder import Builder
+from delid.sass.isa.builder import Builder, View
 from delid.sass.isa.expr import ALWAYS, NEVER, Expr, make, number, pack, special
 from delid.sass.isa.registry import opcode
 from delid.sass.units.matrix import WARP, Element, Product
@@ -17,7 +17,7 @@ from delid.sass.units.operations import MatrixOperation, Multiply, QuadStep, Rea
 PROBED = measured("H200, on edge and random matrices; other generations' rounding is as published")
 PUBLISHED = assumed("PTX's layouts, and rounding as published in MMA-Sim (arXiv:2511.10909)")
 
-_FIRST_WARPGROUP_BARRIER = 16
+FIRST_SPARE_BARRIER, _FIRST_WARPGROUP_BARRIER = 8, 16
 _SHAPE = re.compile(r"(8|16|64)x?(8|(?<=x)\d+(?=x))x?(\d+)")
 _DESCRIPTORS = re.compile(r"gdesc\[UR(\d+|Z)\]((?:\.\w+)*)")
 _WHOLE_WARP = 31
@@ -174,14 +174,18 @@ def _descriptors(i: Builder, product: Product, matrices: str) -> tuple[Register,
 
 @opcode("WARPGROUP", evidence=PROBED)
 def order_warpgroup(i: Builder) -> None:
-    """Hand registers to the warpgroup's next products (ARRIVE), or wait for earlier products to finish (DEPBAR)."""
-    if i.one_of("ARRIVE", "DEPBAR") == "DEPBAR":
+    """Hand registers to the next products (ARRIVE), wait for products (DEPBAR), or for the other warps (WAIT)."""
+    action = i.one_of("ARRIVE", "DEPBAR", "WAIT")
+    if action == "ARRIVE":
+        return
+    if action == "DEPBAR":
+        # Each warp does its share when it issues it, so the product is finished once all four are here.
         i.require("LE")
         i.word("gsb0")
         i.integer()
-        # Each warp does its share when it issues it, so the product is finished once all four are here.
-        barrier = (special("SR_WARPID") >> 2) + _FIRST_WARPGROUP_BARRIER
-        i.act(Op.BARRIER, barrier, number(4 * WARP), NEVER, attr="sync")
+    # Source code has only the named barriers to wait with, and takes the upper ones.
+    first = FIRST_SPARE_BARRIER if action == "WAIT" and i.view is not View.MACHINE else _FIRST_WARPGROUP_BARRIER
+    i.act(Op.BARRIER, (special("SR_WARPID") >> 2) + first, number(4 * WARP), NEVER, attr="sync")
 
 
 def _from_lane(value: Expr, lane: Expr) -> Expr:

@@ -3,7 +3,8 @@
 from delid.sass.cgen import c_types as c
 from delid.sass.cgen.expression import Expression, atom, call, cast, infix, prefix
 from delid.sass.ir.primitives import Op
-from delid.sass.isa.properties import Wait, wait_of
+from delid.sass.isa.properties import Wait, barriers_used, is_warpgroup_barrier, wait_of
+from delid.sass.isa.tensor import FIRST_SPARE_BARRIER
 from delid.sass.lifting.printer import CudaPrinter, exact
 from delid.sass.lifting.routines import LOCAL
 from delid.sass.lifting.storage import SHARED_START
@@ -171,6 +172,8 @@ def barrier(p: CudaPrinter, v: Value) -> Expression:
     number, threads, holds = v.args
     if wait_of(p.originals[v.site]) is Wait.WARPGROUP:
         return p.nothing()
+    if is_warpgroup_barrier(p.originals[v.site]) and barriers_used(p.originals.values()) > FIRST_SPARE_BARRIER:
+        return p.gap(v, "no named barrier is free for the warpgroup")
     result, votes = (c.VOID, []) if v.attr in ("sync", "arrive") else (c.INT, [p.operand(holds)])
     if number.constant == 0 and threads.constant == 0 and v.attr in _BLOCK_BARRIERS:
         return call(f"__syncthreads{_BLOCK_BARRIERS[v.attr]}", result, *votes)

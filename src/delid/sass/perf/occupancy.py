@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from delid.core.errors import InputError
 from delid.sass.architecture import MOST_THREADS, WARP, Limits, warps_allowed_by
 from delid.sass.code import KernelCode
+from delid.sass.isa.properties import barriers_used
 
 
 @dataclass(frozen=True)
@@ -45,5 +46,7 @@ def occupancy(code: KernelCode, limits: Limits, threads: int, dynamic_shared_byt
         allowed["registers"] = warps_allowed_by(code.registers) // warps
     if shared:
         allowed["shared memory"] = limits.shared_bytes // shared
+    if limits.barriers and (barriers := barriers_used(code.instructions)) > limits.barriers // limits.blocks:
+        allowed["barriers"] = limits.barriers // barriers
     blocks = min(allowed.values())
     return Occupancy(threads, shared, allowed, blocks, blocks * warps, blocks * warps / limits.warps)

@@ -3,21 +3,28 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from delid.sass.architecture import WARP
+import numpy as np
+
+from delid.sass.architecture import SCHEDULERS, WARP
 from delid.sass.code import KernelCode
-from delid.sass.emulator.observers.counting import COUNTERS, SECTOR_BYTES, Traffic
+from delid.sass.emulator.observers import Observers
+from delid.sass.emulator.observers.counting import COUNTERS, Traffic
+from delid.sass.emulator.observers.requests import SECTOR_BYTES
 from delid.sass.emulator.results import Outcome
 from delid.sass.emulator.runtime.geometry import Geometry
 from delid.sass.instruction import Instruction, SourceLine
+from delid.sass.launch import KernelLaunch
+from delid.sass.perf.estimate import KernelEstimate
 from delid.sass.perf.gpus import Model
 from delid.sass.perf.occupancy import Occupancy, occupancy
 from delid.sass.perf.work import reads_shared_by_descriptor, work_of
 
-_SCHEDULERS = 4
 _L1_BYTES_A_CLOCK = 128
+_MOST_COUNTED = 100_000_000
+"""Warp instructions, which take a few seconds."""
 _SHARED_COUNTERS = ("shared_requests", "shared_wavefronts", "shared_bank_conflicts")
 
 
@@ -61,6 +68,8 @@ class Profile:
     by_instruction: tuple[tuple[Instruction, Tally], ...]
     """Those that ran."""
     footprint: Traffic
+    counted_blocks: int
+    """If these are not all, the counts are scaled up from them."""
 
     @cached_property
     def total(self) -> Tally:
@@ -88,7 +97,7 @@ class Profile:
         """The seconds that each resource alone would need, the longest first."""
         counts, rates = self.total.counts, self.model.rates
         clocks = {
-            "instruction issue": counts["warp_instructions"] / _SCHEDULERS,
+            "instruction issue": counts["warp_instructions"] / SCHEDULERS,
             "L1 and shared memory": counts["shared_wavefronts"] + self.total.sectors * SECTOR_BYTES / _L1_BYTES_A_CLOCK,
             **{type: capacity / rates[type] for type, capacity in self.total.capacity.items() if type in rates},
         }
@@ -119,7 +128,28 @@ class Profile:
 
 def profile(outcome: Outcome, model: Model) -> Profile:
     """From a launch that counted."""
-    return Profile(outcome.plan.code, model, outcome.geometry, tuple(_tallies(outcome)), outcome.footprint)
+    geometry = outcome.geometry
+    return Profile(outcome.plan.code, model, geometry, tuple(_tallies(outcome)), outcome.footprint, geometry.blocks)
+
+
+def is_worth_sampling(estimate: KernelEstimate) -> bool:
+    """Whether counting the whole launch would take long, and its blocks can run apart."""
+    sample = estimate.workload.sample
+    return estimate.warp_instructions > _MOST_COUNTED and not sample.waits_for_blocks and not sample.shares_work
+
+
+def sampled_profile(launch: KernelLaunch, estimate: KernelEstimate) -> Profile:
+    """From some of the blocks that the estimate ran. It changes the launch's arrays."""
+    workload, geometry, placed = estimate.workload, estimate.geometry, launch.place()
+    affordable = int(_MOST_COUNTED / 8 / estimate.warp_instructions * geometry.blocks / geometry.cluster_blocks)
+    places = workload.chosen(workload.places, min(max(affordable, 1), len(workload.places)))
+    blocks = map(geometry.block_index, workload.sample.blocks["number"][places].tolist())
+    outcomes = [placed._replace(launch=replace(launch, only_block=it)).run(Observers(count=True)) for it in blocks]
+    counted = len(outcomes) * geometry.cluster_blocks
+    counts = np.rint(sum(each.counts for each in outcomes) * (geometry.blocks / counted)).astype(np.uint64)
+    sides = workload.footprint.reads, workload.footprint.writes
+    whole = outcomes[0]._replace(counts=counts, footprint=Traffic(*(int(it.of(geometry.blocks).sum()) for it in sides)))
+    return replace(profile(whole, workload.model), counted_blocks=counted)
 
 
 def _tallies(outcome: Outcome) -> Iterator[tuple[Instruction, Tally]]:

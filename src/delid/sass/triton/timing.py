@@ -14,18 +14,15 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from delid.sass.emulator.observers import Observers
 from delid.sass.launch import KernelLaunch
-from delid.sass.perf.gpus import model_for
-from delid.sass.perf.profile import profile
+from delid.sass.perf.estimate import estimate_launch
 
 _running: "weakref.WeakSet[Stopwatch]" = weakref.WeakSet()
 
 
 def estimate(launch: KernelLaunch) -> float:
-    """In seconds: the lower bound that `perf` gives. Every time here comes from this. Memory is left as it was."""
-    with restoring(launch):
-        return profile(launch.run(Observers(count=True)), model_for(launch.code.sm)).seconds
+    """In seconds."""
+    return estimate_launch(launch).seconds
 
 
 @contextmanager
@@ -68,8 +65,8 @@ def reported(seconds: float) -> float:
 @cache
 def _warn_once() -> None:
     warnings.warn(
-        "times on the emulated GPU are not predictions: each is the lower bound that `delid perf` gives for the"
-        " Triton launches, with no latency. do_bench gives NaN for other work",
+        "times on the emulated GPU are not measured: each is what `delid perf` predicts for the Triton launches."
+        " do_bench gives NaN for other work",
         stacklevel=4,
     )
 

@@ -41,6 +41,8 @@ class Probe:
 
     sees_every_issue = False
     """Whether instructions must issue as often as on a GPU, which rules out shortcuts that only keep the results."""
+    skips_products = False
+    """Whether tensor cores give a constant, which saves most of the time where only the addresses matter."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

@@ -24,6 +24,10 @@ class Observers:
     """Note how far each buffer is reached into."""
     unwritten: bool = False
     """While sanitizing, also follow what is read from buffers that start unwritten."""
+    issues: bool = False
+    """Log what each warp issues, on a private copy of memory."""
+    products: bool = True
+    """While logging issues, work out the results of tensor cores. They take most of the time, and seldom matter."""
 
 
 class Slot(IntEnum):
@@ -37,6 +41,8 @@ class Slot(IntEnum):
     FOLLOWER = 5
     EXTENTS = 6
     ORDER = 7
+    ISSUES = 8
+    ORIGINALS = 9
 
     def of(self, block: Record) -> Value:
         return block.address.function.load(PTR, block.at("observed").element(PTR, self))

@@ -14,15 +14,14 @@ from delid.sass.emulator.codegen.access import Kind, Request
 from delid.sass.emulator.codegen.lowering import Lowering
 from delid.sass.emulator.codegen.plan import Plan
 from delid.sass.emulator.codegen.probes import Bulk, Probe
-from delid.sass.emulator.codegen.state import LANES, WINDOW_BITS, first_lane, lanes_of, records
+from delid.sass.emulator.codegen.state import LANES, WINDOW_BITS, records
 from delid.sass.emulator.observers import Slot
+from delid.sass.emulator.observers.requests import SECTOR_BYTES, distinct, wavefronts_of
 from delid.sass.emulator.runtime.context import BlockContext
 from delid.sass.emulator.runtime.launch import Observer
 from delid.sass.emulator.runtime.memory import zeros
 from delid.sass.ir.primitives import Space
 
-SECTOR_BYTES = 32
-_BANKS = 32
 _FLAGS = 1 << 28
 _PAGE = 4096
 _WINDOW_SPACING = 40503 * _PAGE
@@ -157,63 +156,17 @@ def _count_access(kind: Kind, direction: str, *arguments: Value) -> None:
         addresses = request.addresses().splat(LANES)
         with f.if_(in_global.ne(0)):
             counts.global_requests += 1
-            add("global_bytes", _distinct(addresses, in_global).popcount() * kind.size)
-            one_per_sector = _distinct(addresses // SECTOR_BYTES, in_global)
+            add("global_bytes", distinct(addresses, in_global).popcount() * kind.size)
+            one_per_sector = distinct(addresses // SECTOR_BYTES, in_global)
             add(f"global_{direction}_sectors", one_per_sector.popcount())
             listed = f.variable(addresses).slot
             with f.each_bit(one_per_sector) as lane:
                 _mark(Slot.FOOTPRINT.of(block), f.load(I64, listed.element(I64, lane)), kind.writes)
     if kind.space in (Space.SHARED, Space.GENERIC):
         with f.if_(in_shared.ne(0)):
-            wavefronts, fewest = _wavefronts(kind, request.low + request.offset, in_shared)
+            wavefronts, fewest = wavefronts_of(kind, request.low + request.offset, in_shared)
             counts.shared_requests += 1
             add("shared_wavefronts", wavefronts)
             add("shared_bank_conflicts", wavefronts - fewest)
     if kind.space in (Space.LOCAL, Space.GENERIC) and direction != "atomic":
         add(f"local_{direction}_bytes", (request.mask & ~in_global & ~in_shared).popcount() * kind.size)
-
-
-def _distinct(values: Value, mask: Value) -> Value:
-    """One lane for each different value."""
-    f = values.function
-    left, found = f.variable(mask), f.variable(f.const(I32, 0))
-    # Usually lanes repeat their neighbour or rise above it, and then nothing need be searched.
-    before = values.shuffle(max(lane - 1, 0) for lane in range(LANES))
-    changes, rises = mask & ~(values.eq(before).bitmask() & mask << 1), values.above(before).bitmask() & mask << 1
-    is_sorted = (changes & ~rises).popcount() <= 1
-    left.set(is_sorted.select(0, changes))
-    found.set(is_sorted.select(changes, 0))
-    with f.loop() as loop:
-        loop.break_if(left.get().eq(0))
-        found.set(found.get() | left.get() & -left.get())
-        left.set(left.get() & values.ne(first_lane(values, left.get())).bitmask())
-    return found.get()
-
-
-def _wavefronts(kind: Kind, offsets: Value, mask: Value) -> tuple[Value, Value]:
-    """A wavefront serves one word from each bank. A wide access is served by half or a quarter of a warp at a time,
-    or by twice as many lanes if it is a load and they read in pairs.
-    """
-    f, size = offsets.function, max(kind.size, 4)
-    items, per_wavefront = offsets // size, _BANKS * 4 // size
-    banks, lanes_at_once = items % per_wavefront, f.const(I32, per_wavefront)
-    if size > 4 and not kind.writes:
-        lanes_at_once = (_pairs_agree(items, mask, 1) | _pairs_agree(items, mask, 2)).select(
-            2 * per_wavefront, per_wavefront
-        )
-    total, phases = f.variable(f.const(I32, 0)), f.variable(f.const(I32, 0))
-    with f.range(f.const(I32, 0), LANES, lanes_at_once) as first:
-        readers = _distinct(items, mask & -1 >> LANES - lanes_at_once << first)
-        busiest = f.variable(readers.ne(0).zext(I32))
-        in_use = lanes_of(readers).select(1 << banks, 0).reduce("or")
-        with f.if_(in_use.popcount().ne(readers.popcount())), f.each_bit(readers) as lane:
-            busiest.set(busiest.get().maximum((banks.eq(banks.lane(lane)).bitmask() & readers).popcount()))
-        total.set(total.get() + busiest.get())
-        phases.set(phases.get() + readers.ne(0).zext(I32))
-    return total.get(), phases.get()
-
-
-def _pairs_agree(items: Value, mask: Value, distance: int) -> Value:
-    partners = [lane ^ distance for lane in range(LANES)]
-    both_active = mask & lanes_of(mask).shuffle(partners).bitmask()
-    return (items.ne(items.shuffle(partners)).bitmask() & both_active).eq(0)

@@ -73,6 +73,10 @@ class Geometry:
         )
         return range(first, last + 1)
 
+    def first_block_of(self, cluster: int) -> int:
+        x, y, z = map(operator.floordiv, self.grid, self.cluster)
+        return self.block_number(list(map(operator.mul, _unravel(cluster, (x, y, z)), self.cluster)))
+
     def block_index(self, number: int) -> Triple:
         return _unravel(number, self.grid)
 

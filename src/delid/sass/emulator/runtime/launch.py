@@ -11,6 +11,7 @@ from delid.sass.emulator.codegen.state import Stop
 from delid.sass.emulator.runtime.context import BlockContext
 from delid.sass.emulator.runtime.endless_waits import endless_waits
 from delid.sass.emulator.runtime.faults import FaultContext, KernelFault
+from delid.sass.emulator.runtime.heap import Heap
 from delid.sass.emulator.runtime.prepared import PreparedLaunch
 from delid.sass.emulator.runtime.system_calls import SystemCalls
 
@@ -38,10 +39,12 @@ class Observer:
 class Launch:
     """`names` has the parameters' names by the addresses passed in them, for messages."""
 
-    def __init__(self, prepared: PreparedLaunch, parameters: bytes, names: Mapping[int, str]) -> None:
+    def __init__(
+        self, prepared: PreparedLaunch, parameters: bytes, names: Mapping[int, str], heap: Heap | None = None
+    ) -> None:
         self.prepared, self.parameters, self._program = prepared, parameters, prepared.program
         self.faults = FaultContext(self._program.plan, prepared.geometry, prepared.image.memory, names)
-        self._system_calls = SystemCalls(self.faults, prepared.image.heap)
+        self._system_calls = SystemCalls(self.faults, heap or prepared.image.heap)
         self._contexts: list[BlockContext] = []
         self._failures: dict[int, DelidError] = {}
         self._is_stopped = False
@@ -77,6 +80,7 @@ class Launch:
         finally:
             del memory.freed_during[self]
         prepared.keep(self._contexts[: self._threads])
+        self._contexts = []
         if self._failures:
             raise self._failures[min(self._failures)]
 

@@ -212,6 +212,10 @@ class AddressSpace:
             windows[number] = Window(self.windows[number].host, self.windows[number].readable)
         return windows
 
+    def sizes(self) -> dict[int, int]:
+        """In bytes, by window."""
+        return {number: self.windows[number].readable for number in list(self._allocations)}
+
     def bytes_from(self, address: int) -> NDArray[np.uint8]:
         """From an address to the end of its buffer; empty if it is in none."""
         near = self.allocation_near(address)

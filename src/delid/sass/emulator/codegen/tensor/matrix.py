@@ -23,12 +23,16 @@ if TYPE_CHECKING:
 
 # The most registers that A, B, C and the metadata can take.
 _OPERAND_REGISTERS = (16, 128, 128, 1)
+_ABOUT_ONE = 0x3F803C00
+"""As a float, as either of two halves, and as the upper word of a double."""
 _workspaces: WeakKeyDictionary[Lowering, list[Value]] = WeakKeyDictionary()
 
 
 def lower_matrix(warp: Lowering, node: Node) -> list[Value]:
     operation = node.attr
     if isinstance(operation, Multiply):
+        if any(probe.skips_products for probe in warp.probes):
+            return [warp.f.const(WORDS, _ABOUT_ONE)] * operation.result_words
         return _multiply(warp, operation, [warp.value(argument) for argument in node.args])
     write = _rearrange if isinstance(operation, Rearrange) else _quad_step
     joined = outlined(write, (operation,), I32.vector(LANES * operation.result_words), *map(warp.vector, node.args))
