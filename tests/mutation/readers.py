@@ -357,6 +357,14 @@ def chip():
 
 
 @reader
+def gpu():
+    names = _copied(ROOT / "tests/released/0.2/gpu.toml", ROOT / "src/delid/sass/perf/gpus/h100.toml")
+    _copied(EXAMPLES / "relu.cu")
+    launch = "--arch sm_86 --grid 2 --block 32 -a ones:64 -a ones:64 -a 64"
+    return Reader(dict.fromkeys(names, mutators.text), [f"perf relu.cu --gpu {{}} {launch} -o out.html"])
+
+
+@reader
 def lookup_table():
     more = 'symmetry = "odd"\nlimits = [-3.5, inf]\nbeyond = [0, 1]\nleft = [0.5, 1]\nright = [1, 0]\n'
     Path("table.toml").write_text((ROOT / "tests/released/0.2/table.toml").read_text() + more)

@@ -10,6 +10,7 @@ from delid import DelidError, sass
 from delid.sass.architecture import LIMITS
 from delid.sass.code import KernelCode
 from delid.sass.emulator.runtime.geometry import geometry_of, shape_of
+from delid.sass.listing import parse_instruction
 from delid.sass.perf.occupancy import occupancy
 from delid.sass.toolchain.locate import include_folders
 
@@ -17,15 +18,15 @@ CALCULATOR = """
 #include <cstdio>
 #include <cuda_occupancy.h>
 int main() {
-  int sm, warps, shared, reserved, registers, threads, dynamic;
-  while (scanf("%d%d%d%d%d%d%d", &sm, &warps, &shared, &reserved, &registers, &threads, &dynamic) == 7) {
+  int sm, warps, shared, reserved, registers, threads, dynamic, barriers;
+  while (scanf("%d%d%d%d%d%d%d%d", &sm, &warps, &shared, &reserved, &registers, &threads, &dynamic, &barriers) == 8) {
     cudaOccDeviceProp device; cudaOccFuncAttributes kernel; cudaOccDeviceState state; cudaOccResult result;
     device.computeMajor = sm / 10, device.computeMinor = sm % 10, device.numSms = 1, device.warpSize = 32;
     device.maxThreadsPerBlock = kernel.maxThreadsPerBlock = 1024, device.maxThreadsPerMultiprocessor = 32 * warps;
     device.regsPerBlock = device.regsPerMultiprocessor = 65536, device.sharedMemPerBlock = 48 << 10;
     device.sharedMemPerMultiprocessor = shared, device.reservedSharedMemPerBlock = reserved;
     kernel.maxDynamicSharedSizeBytes = device.sharedMemPerBlockOptin = shared - reserved;
-    kernel.numRegs = registers, kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
+    kernel.numRegs = registers, kernel.numBlockBarriers = barriers, kernel.shmemLimitConfig = FUNC_SHMEM_LIMIT_OPTIN;
     bool failed = cudaOccMaxActiveBlocksPerMultiprocessor(&result, &device, &kernel, &state, threads, dynamic);
     printf("%d\\n", failed ? -1 : result.activeBlocksPerMultiprocessor);
   }
@@ -42,10 +43,13 @@ def test_occupancy_agrees_with_nvidias_calculator(tmp_path):
     for sm, limits in [*LIMITS.items()] * 200:
         registers, threads = choose.randint(8, 255), choose.choice([32, 64, choose.randint(1, 1024)])
         dynamic = choose.choice([0, choose.randrange(1 << 14), limits.block_shared_bytes + choose.randint(-1, 1)])
-        cases.append((sm, limits.warps, limits.shared_bytes, limits.reserved_shared_bytes, registers, threads, dynamic))
-        ours.append(
-            occupancy(KernelCode("k", "k", f"sm_{sm}", (), registers=registers), limits, threads, dynamic).blocks
+        barriers = choose.choice([1, choose.randint(1, 16)])
+        shared = limits.shared_bytes, limits.reserved_shared_bytes
+        cases.append((sm, limits.warps, *shared, registers, threads, dynamic, barriers))
+        code = KernelCode(
+            "k", "k", f"sm_{sm}", (parse_instruction(f"BAR.SYNC {barriers - 1:#x}"),), registers=registers
         )
+        ours.append(occupancy(code, limits, threads, dynamic).blocks)
     lines = "\n".join(" ".join(map(str, case)) for case in cases)
     theirs = subprocess.run([tmp_path / "a.out"], input=lines, text=True, capture_output=True, check=True).stdout
     assert dict(zip(cases, ours, strict=True)) == dict(zip(cases, map(int, theirs.split()), strict=True))

@@ -142,6 +142,6 @@ def test_the_command_with_and_without_a_launch(cli, examples, tmp_path):
         == kernel["counters"]["warp_instructions"]
     )
     cli("perf", examples / "matmul.cu", "--gpu", "a100", *launch, "-o", tmp_path / "perf.html")
-    assert all(text in (tmp_path / "perf.html").read_text() for text in ("<svg", "lower bound"))
+    assert all(text in (tmp_path / "perf.html").read_text() for text in ("<svg", "Lower bound", "The first waves"))
     static = cli("perf", examples / "matmul.cu", "--gpu", "a100", "--block", 2048)
     assert (static.returncode, "cannot launch" in static.stdout) == (0, True)

@@ -1,5 +1,6 @@
-"""Launches of our own CUDA kernels: python -m tools.timing.cases FOLDER
+"""Launches of our own CUDA kernels: python -m tools.timing.cases FOLDER [GPU]
 
+With h100 or h200, they get the times that were measured there.
 A name is cuda_FAMILY_VERSION_SIZE. The versions of a family do the same job.
 """
 
@@ -8,8 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from tools.timing import microbenchmarks
-from tools.timing.launches import KERNELS, Array, Case, write_case
+from tools.timing.launches import KERNELS, Array, Case, kept_times, write_case
 from tools.units import device
+from tools.units.launcher import amend
 
 
 def _case(source, kernel, size, grid, block, elements, *numbers, shared=0, variant=""):
@@ -102,11 +104,18 @@ def cases():
     yield from (*products("small", 768), *products("medium", 2048), *products("large", 4096))
 
 
-def main(folder):
-    cubin = cache(lambda source: device.compile_cubin(f'#include "{KERNELS / source}.cu"', "sm_90a"))
+@cache
+def cubin_of(source):
+    return device.compile_cubin(f'#include "{KERNELS / source}.cu"', "sm_90a")
+
+
+def main(folder, gpu=None):
+    times = kept_times(gpu) if gpu else {}
     for case in (*cases(), *microbenchmarks.cases()):
-        write_case(folder, case, cubin(case.source))
+        write_case(Path(folder), case, cubin_of(case.source))
+        if case.name in times:
+            amend(Path(folder, f"{case.name}.json"), microseconds=times[case.name])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*sys.argv[1:])

@@ -1,5 +1,6 @@
 """Launches of real size, stored small: a recording that keeps each buffer's size and its first bytes, to be tiled."""
 
+import csv
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from delid.sass.recording.stored import Address, Argument, Description, Memory, 
 from tools.units.launcher import amend
 
 SAMPLE_BYTES = 4096
-KERNELS = Path(__file__).with_name("kernels")
+KERNELS, TIMES = (Path(__file__).with_name(name) for name in ("kernels", "times"))
 
 
 class Array(NamedTuple):
@@ -50,3 +51,14 @@ def write_case(folder, case, cubin):
     samples, sizes = ({name: getattr(each, field) for name, each in arrays.items()} for field in ("sample", "size"))
     write_recording(path := folder / f"{case.name}.json", description, Memory(samples, {}), cubin)
     amend(path, sizes=sizes)
+
+
+def kept_times(gpu):
+    """Microseconds, by the launch's name."""
+    with (TIMES / f"{gpu}.csv").open() as file:
+        return {row["launch"]: float(row["microseconds"]) for row in csv.DictReader(file)}
+
+
+def keep_times(gpu, times):
+    rows = (f"{name},{microseconds:g}\n" for name, microseconds in sorted(times.items()))
+    (TIMES / f"{gpu}.csv").write_text("launch,microseconds\n" + "".join(rows))

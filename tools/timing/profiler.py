@@ -13,6 +13,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from tools.timing.launches import keep_times
 from tools.units.launcher import amend, command_for, stored_in
 
 _TIME = "gpu__time_duration.sum"
@@ -65,6 +66,7 @@ def main():
     parser.add_argument("--details", action="store_true")
     parser.add_argument("--only", default="")
     parser.add_argument("--seconds", type=int, default=_SECONDS, help="for one run of the profiler")
+    parser.add_argument("--keep", metavar="GPU", help="also write the times to times/GPU.csv")
     options = parser.parse_args()
     launches = [each for each in stored_in(options.folder) if re.search(options.only, each.name)]
     for launch, runs in profiled(launches, *((_DETAILS, 1) if options.details else ([_TIME], 3)), options.seconds):
@@ -72,6 +74,9 @@ def main():
             amend(launch.path, details=runs[0])
         else:
             amend(launch.path, microseconds=statistics.median(float(run[_TIME]) for run in runs) / 1000)
+    if options.keep:
+        timed = (each for each in stored_in(options.folder) if "microseconds" in each.fields)
+        keep_times(options.keep, {each.name: each.fields["microseconds"] for each in timed})
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ def advice_for(workload: Workload) -> tuple[Advice, ...]:
 def _advice(workload: Workload, full: Workload, cost: Cost, others: list[Cost] | None = None) -> Advice | None:
     """`others` are costs that may hide this one."""
     at_full_size = gain = _gain(full, cost.without(full))
-    if at_full_size < _WORTH_A_NOTE and not others:
+    is_worth_saying = at_full_size >= _WORTH_A_NOTE or cost.is_glaring
+    if not is_worth_saying and not others:
         return None
     if workload.waves < _FULL_SIZE_WAVES:
         gain = _gain(workload, cost.without(workload))
@@ -61,9 +62,9 @@ def _advice(workload: Workload, full: Workload, cost: Cost, others: list[Cost] |
         rest = reduce(lambda changed, other: other.without(changed), others, full)
         if (uncovered := _gain(rest, cost.without(rest))) >= _WARNING:
             worth += f", and {uncovered:.0%} of what is left once the other accesses are mended"
-        elif at_full_size < _WORTH_A_NOTE:
-            return None
-    return _finding(workload, cost, f"{cost.message}; {cost.change}, {worth}", gain, at_full_size)
+            is_worth_saying = True
+    message = f"{cost.message}; {cost.change}, {worth}"
+    return _finding(workload, cost, message, gain, at_full_size) if is_worth_saying else None
 
 
 def _gain(before: Workload, after: Workload) -> float:

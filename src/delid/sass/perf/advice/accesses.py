@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delid.sass.architecture import SCHEDULERS
 from delid.sass.emulator.observers.issues import Use
 from delid.sass.emulator.observers.requests import SECTOR_BYTES
 from delid.sass.ir.primitives import Access, AsyncCopy, Op
@@ -65,6 +66,10 @@ class _Totals:
             found[self.plan.code.instructions[site].source, self.has(site, Op.STORE)].append(site)
         return sorted(found.values(), key=lambda sites: -waste[sites].sum())[:_MOST_OF_A_KIND]
 
+    def is_glaring(self, waste: NDArray[Any]) -> bool:
+        """At a clock for each sector or wavefront, it would take twice as long as issuing all the instructions."""
+        return bool(waste.sum() >= 2 * len(self.workload.trace.issues) / SCHEDULERS)
+
     def verb(self, site: int) -> str:
         kinds = {Op.STORE: "store", Op.ASYNC_COPY: "copy", Op.ATOMIC: "atomic"}
         return next((name for op, name in kinds.items() if self.has(site, op)), "load")
@@ -115,15 +120,8 @@ def _uncoalesced(totals: _Totals, candidates: NDArray[np.bool_]) -> Iterator[Cos
         verb = totals.verb(sites[0])
         message = f"a {verb} touches {touched:.3g} sectors for a warp, where {needed:.3g} would hold its bytes"
         remedy = _SCATTERED if stride is None else _STRIDED
-        yield Cost(
-            "uncoalesced-access",
-            sites[0],
-            message,
-            "were it coalesced",
-            seen,
-            remedy,
-            partial(_coalesced, sites, needed),
-        )
+        without, is_glaring = partial(_coalesced, sites, needed), totals.is_glaring((sectors - fewest)[sites])
+        yield Cost("uncoalesced-access", sites[0], message, "were it coalesced", seen, remedy, without, is_glaring)
 
 
 def _coalesced(sites: list[int], needed: float, workload: Workload) -> Workload:
@@ -147,7 +145,8 @@ def _conflicts(totals: _Totals, candidates: NDArray[np.bool_]) -> Iterator[Cost]
         if stride and abs(stride) > totals.width(sites[0]):
             seen = f"lanes are {abs(stride):,} bytes apart: {seen}"
         message = f"a {verb} in shared memory has {taken / needed:.2g}-way bank conflicts"
-        yield Cost("bank-conflict", sites[0], message, "without them", seen, _CONFLICTS, partial(_ideal, sites))
+        without, is_glaring = partial(_ideal, sites), totals.is_glaring((wavefronts - fewest)[sites])
+        yield Cost("bank-conflict", sites[0], message, "without them", seen, _CONFLICTS, without, is_glaring)
 
 
 def _contended(totals: _Totals, candidates: NDArray[np.bool_]) -> Iterator[Cost]:

@@ -16,3 +16,5 @@ class Cost(NamedTuple):
     seen: str
     remedy: Remedy
     without: Callable[[Workload], Workload]
+    is_glaring: bool = False
+    """Worth a note even while something else hides it."""
