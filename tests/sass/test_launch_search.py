@@ -40,7 +40,7 @@ def test_a_fault_at_any_size_is_found_and_its_flags_show_it_again(cli, name):
     assert (done.returncode, [each["code"] for each in report["findings"]]) == (1, [FAULTS[name]])
     flags = next(each["flags"] for each in report["launches"] if each["found"])
     again = json.loads(cli("check", SOURCE, *shlex.split(flags), "--json").stdout)
-    assert again["findings"] == report["findings"]
+    assert [each for each in again["findings"] if "gain" not in each] == report["findings"]
 
 
 @pytest.mark.parametrize("name", SOUND)

@@ -18,7 +18,7 @@ PTX = """.version 8.0
 .target sm_86
 .address_size 64
 .visible .entry k(.param .u64 p) {
-    .reg .b64 %rd<99999999999>;
+    .reg .b64 %rd<999999999>;
     ret;
 }"""
 MACROS = "#define A0 p[0] += p[1];\n" + "".join(f"#define A{n + 1} A{n} A{n} A{n} A{n}\n" for n in range(20))

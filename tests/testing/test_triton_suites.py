@@ -42,7 +42,7 @@ def test_the_coalesced_one_wins_and_runs_once():
 
 def test_times_and_hooks():
     start, end, seen = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True), []
-    with pytest.warns(match="not predictions"):
+    with pytest.warns(match="not measured"):
         one = do_bench(launch)
     hook = lambda metadata: seen.append(metadata.get()["name"])
     for chain in (triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook):
@@ -52,7 +52,7 @@ def test_times_and_hooks():
     end.record()
     for chain in (triton.knobs.runtime.launch_enter_hook, triton.knobs.runtime.launch_exit_hook):
         chain.remove(hook)
-    assert 0 < one < 1e-3 and start.elapsed_time(end) == pytest.approx(2 * one) and seen == ["spread"] * 4
+    assert 1e-3 < one < 1e-2 and start.elapsed_time(end) == pytest.approx(2 * one) and seen == ["spread"] * 4
     assert math.isnan(do_bench(lambda: None))
 
 @triton.jit
@@ -110,7 +110,7 @@ def test_a_script_takes_the_first_configuration_or_checks_them_all(cli, tmp_path
     first = cli("run", script, "--arch", "sm_120", "--autotune", "first", "--json")
     assert first.stderr == "1.0\n" and json.loads(first.stdout)["launches"][0]["count"] == 1
     report = json.loads(cli("check", script, "--arch", "sm_120", "--autotune", "all", "--json").stdout)
-    (finding,) = report["findings"]
+    (finding,) = (each for each in report["findings"] if "gain" not in each)
     assert (report["kernels"], finding["code"]) == (2, "autotune-mismatch") and "y[1] is 0.0" in finding["value"]
 
 

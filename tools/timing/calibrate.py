@@ -1,7 +1,8 @@
 """Work out a GPU's figures from timed launches: python -m tools.timing.calibrate FILE.toml FOLDER...
 
 Each figure takes the value at which the model gives the real time of the microbenchmarks that isolate it. The few that
-no microbenchmark isolates are fitted to ordinary launches in the same way, and marked so. The file is rewritten.
+no microbenchmark isolates are fitted to ordinary launches in the same way, and marked so. The file is rewritten, but
+for the figures that it gives as assumed.
 """
 
 import re
@@ -45,7 +46,6 @@ MEASURED = {
     "dram_latency": "dram_latency",
     "dram_spread": "dram_flight_16x128",
     "first_access": "one_load_once",
-    "bulk_latency": "bulk_8192x1_one",
     "port_write": "l2_write_16_16_one",
     "l2_bandwidth": "l2_tiles_copied_132_of_132",
     "l2_fill_bandwidth": "l2_write_16_16_all",
@@ -64,7 +64,7 @@ FITTED = {
     "l2_shared_bandwidth": ("products that L2 bounds", r"triton_(hmatmul_(32|64)|descriptors_64x128x64_l).*arge"),
     "instruction_miss": ("short launches of long kernels", r"aten_(argmax|variance|total|embedding|avgpool)_small"),
 }
-_REACH, _STEPS = 4, 12
+_REACH, _STEPS = 4, 10
 
 
 def solve(model, key, workloads):
@@ -87,13 +87,17 @@ def solve(model, key, workloads):
 def main(path, folders):
     jobs = {key: (Basis.MEASURED, f"micro_{name}", f"^micro_{name}$") for key, name in MEASURED.items()}
     for key, (basis, source, only) in (jobs | {key: (Basis.FITTED, *job) for key, job in FITTED.items()}).items():
+        if re.search(rf'(?m)^{key} = .*"assumed"', path.read_text()):
+            continue
         try:
             workloads = [(estimate(it, path).workload, it.fields["microseconds"]) for it in timed_in(folders, only)]
         except DelidError as error:
             sys.exit(f"{key}: {error}")
         model = model_named(path)
-        value = solve(model, key, workloads) if workloads else None
-        print(f"{key}: {model[key]:g} to {value}", flush=True)
+        if not workloads:
+            continue
+        value = solve(model, key, workloads)
+        print(f"{key}: {model[key]:g} to {value:g}" if value else f"{key}: no value fits", flush=True)
         if value is not None:
             line = f'{key} = {{ value = {value:g}, basis = "{basis}", source = "{source}" }}\n'
             text, count = re.subn(rf"(?m)^{key} = .*\n", line, path.read_text())

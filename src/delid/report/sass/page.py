@@ -21,7 +21,7 @@ _LINKED = (
     "Click a register to light what wrote its value, in orange, and all that read it, in green."
 )
 _KEYS = (
-    "In a pane, ↑ and ↓ choose a line, and ← and → one of its registers. "
+    "In a pane, the up and down keys choose a line, and left and right one of its registers. "
     "N and P go to the next and the previous line that is lit, and Esc lets go."
 )
 _LIFETIMES = (

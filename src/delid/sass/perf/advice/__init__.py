@@ -41,7 +41,7 @@ def advice_for(workload: Workload) -> tuple[Advice, ...]:
     found = [_advice(workload, full, cost, [other for other in accesses if other is not cost]) for cost in accesses]
     found += [_advice(workload, full, cost) for cost in (*divergence(workload), *serialised_products(workload))]
     # Two ways to hide the same latency.
-    hiding = filter(None, (_advice(workload, full, cost) for cost in latency_costs(full)))
+    hiding = filter(None, (_advice(workload, full, cost) for cost in latency_costs(full, workload)))
     found += [max(hiding, key=lambda each: each.full_size_gain, default=None), *_last_wave(workload)]
     return tuple(sorted(filter(None, found), key=lambda each: -max(each.gain, each.full_size_gain)))
 

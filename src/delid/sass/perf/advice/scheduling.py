@@ -86,8 +86,8 @@ def _is_one_product(plan: Plan, first: int, second: int) -> bool:
     return (one == other or second - first <= _CLOSE) and all(map(plan.falls_through, range(first, second)))
 
 
-def latency_costs(workload: Workload) -> Iterator[Cost]:
-    """`workload` fills the GPU."""
+def latency_costs(workload: Workload, as_launched: Workload) -> Iterator[Cost]:
+    """`workload` is the same on a grid that fills the GPU."""
     if max(share for unit, share in workload.utilisation.items() if unit != "DRAM") >= _WELL_USED:
         return
     stalls, occupancy, limits = workload.replayed.stalls, workload.sample.occupancy, workload.model.limits
@@ -103,7 +103,9 @@ def latency_costs(workload: Workload) -> Iterator[Cost]:
             _MORE_STAGES if is_pipelined else _MORE_LOADS,
             lambda it: replace(it, latency_share=0.5),
         )
-    if 2 * occupancy.warps <= limits.warps:
+    # A grid that is cut to fit the GPU once has no blocks to spare.
+    is_one_wave = as_launched.blocks >= as_launched.multiprocessors / 2 and as_launched.waves <= 1
+    if 2 * occupancy.warps <= limits.warps and not is_one_wave:
         yield Cost(
             "low-occupancy",
             int(stalls[:, _LATENCY_STALLS].sum(axis=1).argmax()),

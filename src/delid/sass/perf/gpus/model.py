@@ -54,7 +54,6 @@ FIGURES = {
     "port_sharers": Quantity("multiprocessors that share a port to L2", ""),
     "port_read": Quantity("bytes in a clock through that port from L2", ""),
     "port_write": Quantity("bytes in a clock through that port to L2", ""),
-    "bulk_latency": Quantity("what TMA adds to a load", "clocks"),
     "l2_latency": Quantity("what L2 adds to a load", "clocks"),
     "first_access": Quantity("what a kernel's first access to memory takes beyond the others", "clocks"),
     "l2_bytes": Quantity("data that L2 keeps for all multiprocessors", "B"),

@@ -237,7 +237,7 @@ class _Issuing:
 
     def _bulk_copy(self) -> None:
         f, replay, warp, site, issue = self.f, self.replay, self.warp, self.site, self.issue
-        start = self._on_chip() + self.machine.bulk_latency
+        start = self._on_chip()
         reserve(replay, "banks", self.time, number(issue.lines))
         arrived = f.call(serve_lines, replay.address, warp.address, site.address, issue.address, start, 1)
         finished = later(arrived, held_back_until(replay)) + self.machine.l1_latency

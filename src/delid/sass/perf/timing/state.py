@@ -211,7 +211,7 @@ class Machine(Structure):
         (name, c_double)
         for name in (
             *("block_interval", "block_turnaround", "warp_interval", "branch_penalty", "code_lines", "line_fetch"),
-            *("constant_interval", "barrier_latency", "barrier_interval", "mbarrier_latency", "bulk_latency"),
+            *("constant_interval", "barrier_latency", "barrier_interval", "mbarrier_latency"),
             *("cluster_barrier_latency", "shared_latency", "wavefront_latency", "memory_queue", "l1_lines"),
             *(
                 "l1_latency",
