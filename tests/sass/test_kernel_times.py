@@ -70,7 +70,7 @@ def predicted(tmp_path_factory):
         "cuda_softmax_block_large",
         "cuda_divide_double_large",
         "cuda_sum_warps_large",
-        "cuda_uneven_triangle_small",
+        "cuda_uneven_mandelbrot_large",
         "cuda_hgemm_stages_small",
     ],
 )

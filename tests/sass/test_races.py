@@ -30,6 +30,7 @@ FAULTS = {  # the code, and words of the message
     "store_after_arrival": ("shared-race", "which thread (0, 0, 0) writes"),
     "other_mbarrier": ("shared-race", "which thread (0, 0, 0) writes"),
     "unused_load": ("shared-race", "thread (32, 0, 0) of block (0, 0, 0) reads"),
+    "clamped_load": ("global-race", "byte 316 of"),
     "short_row": ("lane-race", "thread (16, 0, 0) reads"),
     "warp_tail": ("lane-race", "more pairs of instructions"),
     "warp_broadcast": ("lane-race", "thread (1, 0, 0) of block (0, 0, 0) reads"),

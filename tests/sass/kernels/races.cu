@@ -281,6 +281,17 @@ TWINS(unused_load) {
   y[I] = s[0];
 }
 
+// Lanes past the end all read the last element, which another thread is scaling. Only the faulty ones use it.
+TWINS(clamped_load) {
+  int n = 80 + *z;
+  if (B) return;
+  _Pragma("unroll 1") for (int i = T; i < 128; i += 64) {
+    float v = y[min(i, n - 1)];
+    asm volatile("" : "+f"(v) :: "memory");
+    if (!FIXED || i < n) y[i] = v / 3;
+  }
+}
+
 // As in Triton's in-place work on a short row: every lane loads, and only the first eight store.
 TWINS(short_row) {
   float v = y[blockIdx.x * 8 + T % 8] + 1;

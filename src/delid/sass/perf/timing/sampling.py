@@ -35,6 +35,7 @@ _MOST_COLUMNS, _MOST_NEIGHBOURS, _MOST_LOGGED = 8, 4096, 1 << 14
 _UNEVEN = 0.1
 """The standard deviation of blocks' instructions over their mean."""
 _HOARDING = 8
+_ROW_PARTS = 16
 _GOLDEN_SECTION = (5**0.5 - 1) / 2
 
 
@@ -174,6 +175,14 @@ class _Sampler:
                 break
         return [chosen[index] for index in sorted(chosen)]
 
+    def row(self, first: int, count: int) -> range:
+        """It ends early if these blocks turn out longer than those seen so far."""
+        start, limit, step = len(self.log.blocks), self.spent + BUDGET, -(-count // _ROW_PARTS)
+        for at in range(first, first + count, step):
+            if self.spent < limit:
+                self.run(range(at, min(at + step, first + count)))
+        return range(start, len(self.log.blocks))
+
     def spread(self) -> Sample:
         busiest = (self.clusters - 1) % self.side_by_side + 1
         columns = [self.column(busiest // 2, BUDGET)]
@@ -183,8 +192,7 @@ class _Sampler:
         if has_ends:
             self.place_of(0), self.place_of(self.clusters - 1)
         if (count := min(int(BUDGET / 2 / cost), _MOST_NEIGHBOURS // self.geometry.cluster_blocks, self.clusters)) > 1:
-            first = (self.clusters - count) // 2
-            neighbours = self.run(range(first, first + count))
+            neighbours = self.row((self.clusters - count) // 2, count)
         sample = self._sample(columns, neighbours, has_ends)
         if self._hoards():
             return replace(sample, columns=([0],), neighbours=range(0), has_ends=False, shares_work=True)
@@ -224,6 +232,8 @@ class _Sampler:
 
     def _sample(self, columns: list[list[int]], neighbours: range, has_ends: bool) -> Sample:
         log = self.log
+        # A log that is full only counts.
+        columns = [kept for column in columns if (kept := [place for place in column if log.blocks["kept"][place]])]
         return Sample(
             *(self.launch.faults.plan, self.geometry, self.occupancy, log.issues, log.lines, log.blocks),
             *(self.buffer_bytes, tuple(columns), neighbours, has_ends),

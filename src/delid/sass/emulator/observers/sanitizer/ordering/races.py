@@ -20,8 +20,9 @@ def note(order: Record, cause: Value | int, earlier: Record, later: Record, plac
 @routine(VOID, PTR, I32, PTR, PTR, I64, I32, effort="light")
 def _note(f: Function, address: Value, cause: Value, old: Value, new: Value, place: Value, readers: Value) -> None:
     common, earlier, later = Record(Common, address), Record(Party, old), Record(Party, new)
-    reading_warp = has(earlier.traits, Trait.WRITES).select(later.thread, earlier.thread) // LANES
-    kind = (cause * 2 + has(later.traits, Trait.SHARED).zext(I32)) * LANES + reading_warp
+    reader = Record(Party, has(earlier.traits, Trait.WRITES).select(new, old))
+    kind = (cause * 2 + has(later.traits, Trait.SHARED).zext(I32)) * 2 + has(reader.traits, Trait.CROWDED).zext(I32)
+    kind = kind * LANES + reader.thread // LANES
     key = (kind.zext(I64) << _SITE_BITS | earlier.site.zext(I64)) << _SITE_BITS | later.site.zext(I64)
     slot = f.variable(key * _GOLDEN_RATIO >> 64 - _SLOT_BITS)
     with locked(common.at("race_lock")), f.loop() as search:

@@ -22,6 +22,8 @@ def matters(race: Race, usage: Usage, code: KernelCode) -> bool:
         return False
     for party in race.earlier, race.later:
         if not party.traits & Trait.WRITES and party.agents is Agents.WARPS and race.cause in _OF_VALUES:
+            if party.traits & Trait.CROWDED and usage.is_clamped_and_discarded(party.site):
+                return False
             return bool(usage.lanes_using(party.site, party.thread // LANES, race.readers))
     return True
 

@@ -18,7 +18,7 @@ from delid.sass.ir.primitives import Op, Space, accesses_in
 from delid.sass.ir.traits import CROSS_LANE
 
 _Registers = frozenset[Register]
-_STORES = (Op.STORE, Op.ATOMIC)
+_FARTHEST_CLAMP = 64
 
 
 class _Reach(NamedTuple):
@@ -49,6 +49,10 @@ class Usage:
             using |= lanes if storing and is_across_lanes else lanes & storing
         return using
 
+    def is_clamped_and_discarded(self, load: int) -> bool:
+        """As in `v = x[min(i, n - 1)]; if (i < n) y[i] = v;`, where the lanes past the end all read one element."""
+        return _is_clamped(self._plan, load) and _is_used_conditionally(self._plan, load)
+
     def _follow(self, load: int) -> dict[int, bool] | None:
         """Those that the value reaches, and whether through other lanes. None if it matters whoever stores."""
         first = self._plan.semantics[load]
@@ -73,6 +77,26 @@ class Usage:
             after = _after(semantics, reach, depends, crosses)
             pending += ((each, after) for each in self._plan.successors(site))
         return stores
+
+
+def _is_clamped(plan: Plan, load: int) -> bool:
+    wanted = {register for each in filter(None, [plan.semantics[load]]) for register in each.reads}
+    for semantics in filter(None, reversed(plan.semantics[max(load - _FARTHEST_CLAMP, 0) : load])):
+        if written := wanted.intersection(register for register, _ in semantics.writes):
+            if Op.MIN in semantics.ops:
+                return True
+            wanted = wanted - written | semantics.reads
+    return False
+
+
+def _is_used_conditionally(plan: Plan, load: int) -> bool:
+    """Whether a branch, or a guard of its own, stands before the first instruction that reads the value."""
+    first, *following = filter(None, plan.semantics[load:])
+    for semantics in following:
+        is_reader = any(register in semantics.reads for register, _ in first.writes)
+        if is_reader or semantics.transfer:
+            return semantics.guard is not TRUE
+    return False
 
 
 def _mixes_lanes(semantics: Semantics) -> bool:
