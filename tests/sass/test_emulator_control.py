@@ -1,4 +1,5 @@
 import _thread
+import json
 import signal
 import threading
 from pathlib import Path
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from delid import sass
+from tools.isa import unanimous
 
 pytestmark = pytest.mark.usefixtures("both_tiers")
 
@@ -179,3 +181,12 @@ def test_a_unanimous_branch_splits_no_warp(tmp_path):
     y = np.zeros(64, np.uint32)
     sass.load(path, arch="sm_90").kernel()[1, 64](y)
     assert y.tolist() == [0x111] * 20 + [0x101] * 12 + [1] * 32
+
+
+def test_lanes_that_disagree_on_a_unanimous_branch_go_where_the_gpu_sent_them(tmp_path):
+    measured = json.loads((Path(__file__).parent / "data/isa/unanimous.json").read_text())["fell_through"]
+    for name, cubin in unanimous.cubins():
+        (path := tmp_path / f"{name}.cubin").write_bytes(cubin)
+        marks = np.zeros_like(unanimous.SKIPS)
+        sass.load(path).kernel()[1, len(marks)](unanimous.SKIPS, marks, 1)
+        assert "".join(str(mark - 16) for mark in marks) == measured[name]

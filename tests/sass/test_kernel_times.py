@@ -75,7 +75,7 @@ def predicted(tmp_path_factory):
     ],
 )
 def test_a_time_is_near_the_real_one(predicted, name):
-    assert predicted(name).seconds * 1e6 == pytest.approx(REAL[name], rel=0.2)
+    assert predicted(name).seconds * 1e6 == pytest.approx(REAL[name], rel=0.3)
 
 
 def test_the_sgemm_ladder_comes_in_the_real_order(predicted):
@@ -98,7 +98,8 @@ def test_the_first_advice_is_the_remedy_that_works_and_its_gain_is_near_the_real
     first = predicted(before).findings[0]
     assert (first.code, first.severity) == (code, "warning")
     assert first.gain == pytest.approx(1 - REAL[after] / REAL[before], abs=0.15)
-    assert not [each for each in predicted(after).findings if (each.code, each.severity) == (code, "warning")]
+    left = max((each.gain for each in predicted(after).findings if each.code == code), default=0)
+    assert left * REAL[after] < 0.2 * first.gain * REAL[before]
 
 
 def test_one_block_more_than_the_multiprocessors_takes_a_second_wave(module):

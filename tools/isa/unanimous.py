@@ -23,15 +23,22 @@ SKIPS = np.int32([[0] * 32, [1] * 32, [1] + [0] * 31, [0] + [1] * 31, [0, 1] * 1
 """Whether each thread's condition holds."""
 
 
-def main(path):
+def cubins():
+    """By name: the kernel with its one branch made into that kind."""
     cubin = device.compile_cubin(_SOURCE, "sm_90")
     code = Elf(cubin).data_named(".text.skip")
     words = [int.from_bytes(code[at : at + 16], "little") for at in range(0, len(code), 16)]
     texts = encoding.disassemble(words, 90)
-    branch, marks = next(word for word in words if "BRA" in texts[word]), {}
+    branch = next(word for word in words if "BRA" in texts[word])
     for name, bits in _BITS.items():
-        kernel = device.load_kernel(cubin.replace(*(encoding.to_bytes([it]) for it in (branch, branch | bits))), "skip")
-        found = device.launch(kernel, (1,), (len(SKIPS),), [SKIPS, np.zeros_like(SKIPS), np.int32(1)])[1]
+        yield name, cubin.replace(*(encoding.to_bytes([each]) for each in (branch, branch | bits)))
+
+
+def main(path):
+    marks = {}
+    for name, cubin in cubins():
+        arguments = [SKIPS, np.zeros_like(SKIPS), np.int32(1)]
+        found = device.launch(device.load_kernel(cubin, "skip"), (1,), (len(SKIPS),), arguments)[1]
         marks[name] = "".join(str(mark - 16) for mark in found)
     path.write_text(json.dumps({"device": device.device_name(), "fell_through": marks}, indent=1) + "\n")
 

@@ -68,7 +68,7 @@ def _advice(workload: Workload, full: Workload, cost: Cost, others: list[Cost] |
 
 
 def _gain(before: Workload, after: Workload) -> float:
-    return max(1 - after.replayed.clocks / before.replayed.clocks, 0)
+    return max(1 - float(after.replayed.clocks / before.replayed.clocks), 0)
 
 
 def _finding(workload: Workload, cost: Cost, message: str, gain: float, at_full_size: float) -> Advice:

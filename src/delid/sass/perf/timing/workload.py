@@ -117,7 +117,7 @@ class Workload:
 
     @cached_property
     def seconds(self) -> float:
-        return self.model["launch"] + self.replayed.clocks / self.costs.hertz
+        return float(self.model["launch"] + self.replayed.clocks / self.costs.hertz)
 
     @cached_property
     def replayed(self) -> Replayed:
