@@ -5,6 +5,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from delid.sass.toolchain import locate
+
 # Position and width.
 OPCODE, GUARD, D, A, B, C = (0, 12), (12, 4), (16, 8), (24, 8), (32, 8), (64, 8)
 OFFSET, SCHEDULE = (40, 24), (105, 23)
@@ -41,7 +43,9 @@ def disassemble(words, sm):
         path = Path(folder, "code")
         while words:
             path.write_bytes(to_bytes(words))
-            done = subprocess.run(["nvdisasm", "-ndf", "-b", f"SM{sm}", path], capture_output=True, text=True)
+            done = subprocess.run(
+                [locate.program("nvdisasm"), "-ndf", "-b", f"SM{sm}", path], capture_output=True, text=True
+            )
             refused = {int(address, 16) // 16 for address in _REFUSED.findall(done.stderr)}
             if not refused:
                 done.check_returncode()
