@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from delid.sass.architecture import RESERVED_SHARED_BYTES
 from delid.sass.cgen.c_types import CType, declared_type
 from delid.sass.cgen.counters import as_sum, derived_phis
 from delid.sass.cgen.source.arrays import Declared, declared_arrays
+from delid.sass.cgen.tile_arrays import arrays_for
+from delid.sass.cgen.tiles import Tiling, tiling_of
 from delid.sass.code import KernelCode, Variable
 from delid.sass.ir.numbers import to_signed
 from delid.sass.ir.primitives import Access, Op, Space, Ty, accesses_in
@@ -23,10 +26,13 @@ from delid.sass.source.statements import SourceText
 from delid.sass.ssa.analysis import Analysis
 from delid.sass.ssa.leaves import RANK_FACTOR, parameter_at, remote_address
 from delid.sass.ssa.linear import Linear, linear_form, sum_form
+from delid.sass.ssa.polynomials import Polynomials, field_value, fields_of
 from delid.sass.ssa.values import Form, Value
 from delid.sass.units.tensor_map import PIECE_BYTES
 
 _DYNAMIC_ALIGNMENT = 16
+_MOST_BESIDE_DYNAMIC = 256
+"""Less static shared memory than this holds barriers or flags, and no tile."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,16 @@ class Array:
     @property
     def element(self) -> CType | None:
         return self.declared.element if self.declared else None
+
+    @property
+    def comment(self) -> str:
+        return f"  // {self.declared.note}" if self.declared and self.declared.note else ""
+
+    @property
+    def rows(self) -> tuple[int, ...] | None:
+        """The shape of a two-dimensional array."""
+        shape = self.declared.shape if self.declared and self.element else None
+        return shape if shape and len(shape) == 2 else None
 
 
 class Location(NamedTuple):
@@ -106,9 +122,11 @@ class Addresses:
         """The kernel's stack, which the array `local` stands for."""
         self.source = SourceText(self._code)
         self._shared_start = first_shared_byte(self._code)
-        self._shared: Mapping[Variable, Declared | None] = {
-            each: None for each in self._code.shared_variables if each.offset >= self._shared_start
-        } or self._from_source()
+        self._shared: Mapping[Variable, Declared | None] = (
+            {each: None for each in self._code.shared_variables if each.offset >= self._shared_start}
+            or self._from_source()
+            or self._from_tiles()
+        )
         self._names = _distinct_names(self._code, self._shared)
 
     def location(self, address: Value, access: Access) -> Location:
@@ -184,6 +202,20 @@ class Addresses:
             offset += self.frame_bytes * terms.pop(term)
         array = self._array(access, offset + self._start_of(terms))
         return Location(array, terms, offset - array.offset)
+
+    def parts_of_term(self, term: Value, factor: int, row_bytes: int) -> tuple[Mapping[Value, int], int]:
+        """Taken apart if it holds whole rows of an array, with the constant that is left."""
+        polynomials = Polynomials.within(self._g)
+        if axis := polynomials.axis_of(term):
+            table = polynomials.table(term) * factor
+            threads, rows = self.tiling.block if self.tiling else (0, 0)
+            if (fields := fields_of(table - table[0], row_bytes, threads if rows == 1 else 0)) is not None:
+                return {field_value(self._g, axis, each): each.factor for each in fields}, int(table[0])
+        form = linear_form(self._g, term)
+        inner = {part: factor * to_signed(count, term.type.bits) for part, count in form.terms.items()}
+        if factor % row_bytes and any(each % row_bytes == 0 for each in inner.values()):
+            return inner, factor * to_signed(form.constant, term.type.bits)
+        return {term: factor}, 0
 
     def hides_rank(self, address: Value) -> bool:
         """Whether a shared address is not plainly in the block's own memory."""
@@ -284,6 +316,24 @@ class Addresses:
         if (found := _variable_at(variables, offset)) is None:
             return None
         return Array(self._names[found], access.space, found.offset, found.size or None, access.bank, variables[found])
+
+    @cached_property
+    def tiling(self) -> Tiling | None:
+        def root_of(address: Value) -> Value | None:
+            roots = self.roots(self.base_of(address))
+            return roots[0] if len(roots) == 1 and roots[0].op is Form.PARAMETER else None
+
+        return tiling_of(self._analysis, root_of, self._shared_end) if self._analysis.flow.functions else None
+
+    @property
+    def _shared_end(self) -> int | None:
+        """Unless there may be dynamic shared memory."""
+        end = self._code.shared_bytes
+        return end if end and end > self._shared_start + _MOST_BESIDE_DYNAMIC else None
+
+    def _from_tiles(self) -> Mapping[Variable, Declared | None]:
+        tiling = None if self._has_ranks else self.tiling
+        return arrays_for(self._analysis, tiling, self._shared_start, self._shared_end) if tiling else {}
 
     def _from_source(self) -> Mapping[Variable, Declared | None]:
         """The layout that the declarations suggest, unless a line that names one array is seen to touch another."""

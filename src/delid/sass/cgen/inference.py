@@ -73,6 +73,7 @@ class Types:
         self._sizes: dict[Slot, Counter[int]] = {}
         self._written: set[Slot] = set()
         self._known: dict[Value, CType] = {}
+        self._pairs: list[tuple[Slot, Value]] = []
         accesses = [(each, *access) for each in self._values for access in accesses_of(each)]
         bases = [self.location(address, access).base for _, address, access in accesses]
         advancing = (self.addresses.base_of(address) for _, address, _ in accesses if address.type is Ty.B64)
@@ -87,6 +88,9 @@ class Types:
                 self._note_access(value, self._region(base), access)
         for value in self._values:
             self._note_use(value)
+        for slot, pair in self._pairs:
+            if self._classes.winner(pair.args[0]) == c.FLOAT:
+                self._classes.votes(slot)[c.vector(c.FLOAT, 8)] += 2
         self.parameters = tuple(self._parameters())
 
     def location(self, address: Value, access: Access) -> Location:
@@ -180,6 +184,8 @@ class Types:
             self._classes.votes(slot)[self.of(value)] += 2
         elif value.op is Op.PACK and (part := bare(value.args[0]).type).is_float and part.bits >= 16:
             self._classes.votes(slot)[c.vector(c.FLOATS[part], value.type.bits // 8)] += 2
+        elif value.op is Op.PACK and value.type is Ty.B64 and value.args[0].op in _COPIES:
+            self._pairs.append((slot, value))
         elif value.op is not Op.CONST and value.type.bits >= 8:
             self._classes.votes(slot)[self._integer(value)] += 1
 
@@ -209,7 +215,8 @@ class Types:
             if bits.args[0].type.bits == 16 * type.size:
                 self._classes.votes(bits.args[0])[c.vector(type, 2 * type.size)] += 2
         elif bits.op in _COPIES:
-            self._classes.votes(bits)[type] += 2
+            # The maths library looks at a double's upper half as a float, several times over.
+            self._classes.votes(bits)[type] += 16 if type == c.DOUBLE else 2
         elif self._for_reading and bits.op is Op.PACK and bits.args[0].op is Op.ITEM and type == c.DOUBLE:
             self._classes.votes(bits.args[0])[type] += 4
 
@@ -217,7 +224,7 @@ class Types:
         seen = self._classes.winner(self._slot(region, size if size <= 8 else 4))
         if size > 8:
             return c.vector(seen or c.UNSIGNED, size)
-        words = self._classes.winner(self._slot(region, 4))
+        words = self._classes.winner(self._slot(region, 4 if size < 4 else 8))
         if seen is None and words and words.pointee and words.pointee.size == size:
             return words.pointee
         return seen if seen and seen.size == size else c.integer(size, signed=size >= 4)

@@ -16,6 +16,7 @@ from delid.sass.cgen.expression import (
     integer_literal,
 )
 from delid.sass.cgen.inference import Types
+from delid.sass.cgen.neighbours import Key, Neighbour
 from delid.sass.cgen.spelling import spelled
 from delid.sass.ir.primitives import Op, Ty
 from delid.sass.ssa.bits import is_never_negative
@@ -47,6 +48,7 @@ class Printer:
     def __init__(self, types: Types, names: Mapping[Value, str] | None = None) -> None:
         self.types, self.graph = types, types.analysis.graph
         self.names: Mapping[Value, str] = {} if names is None else names
+        self.neighbours: Mapping[Key, Neighbour] = {}
         self._depth = 0
 
     def text(self, value: Value, want: CType | None = None) -> str:
@@ -109,6 +111,10 @@ class Printer:
         ):
             expression = expression._replace(text=expression.text.removeprefix(own_cast))
         return cast(wanted, expression)
+
+    def arguments(self, value: Value) -> tuple[Value, ...]:
+        """In the order in which to write them, where that is free."""
+        return value.args
 
     def may_wrap(self, value: Value) -> bool:
         """Whether signed arithmetic for it could overflow, and must be written as unsigned."""

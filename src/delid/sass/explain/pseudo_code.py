@@ -40,7 +40,7 @@ def routines_of(analysis: Analysis) -> set[int]:
 
 def pseudo_code(types: Types, source_names: Mapping[Value, str], routines: set[int]) -> PseudoCode:
     analysis = types.analysis
-    result = PseudoCode([], {})
+    result = PseudoCode([(text, frozenset()) for text in _tiles(types)], {})
     # `y[i] = max(x[i], 0.0f)` says more than two lines with the source's variable between them.
     inline = {each for each in source_names if each.op is Op.LOAD and _uses(analysis, each) <= 1}
     printer = _Printer(types, {value: name for value, name in source_names.items() if value not in inline})
@@ -51,6 +51,12 @@ def pseudo_code(types: Types, source_names: Mapping[Value, str], routines: set[i
     if (left_out := len(analysis.flow.functions) - len(routines) - _MOST_FUNCTIONS) > 0:
         result.lines.append((f"// and {left_out} more functions", frozenset()))
     return result
+
+
+def _tiles(types: Types) -> Iterator[str]:
+    for array in sorted((each for each in types.arrays if each.comment), key=lambda each: each.offset):
+        lengths = "".join(f"[{each}]" for each in array.rows or [""])
+        yield f"__shared__ {types.element(array)} {array.name}{lengths};{array.comment}"
 
 
 def _uses(analysis: Analysis, value: Value) -> int:

@@ -46,7 +46,8 @@ def own_type(v: Value) -> CType:
 
 
 def operands(p: CudaPrinter, v: Value) -> list[Expression]:
-    return [_computed_with(p, each) if v.op in _COMPUTING else p.operand(each, own_type(each)) for each in v.args]
+    is_computing = v.op in _COMPUTING
+    return [_computed_with(p, each) if is_computing else p.operand(each, own_type(each)) for each in p.arguments(v)]
 
 
 def _computed_with(p: CudaPrinter, value: Value) -> Expression:
@@ -114,7 +115,7 @@ def _with_operator(p: CudaPrinter, v: Value) -> Expression | None:
     type, sign = own_type(v), FORMATS[v.type].sign
     if v.op is Op.FMA:
         return None
-    left, right = v.args
+    left, right = p.arguments(v)
     if v.op is Op.FMUL:
         return (
             None

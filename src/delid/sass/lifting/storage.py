@@ -149,9 +149,9 @@ def shared_memory(code: KernelCode, arrays: Mapping[Array, CType], block: str) -
     rest = {array: type for array, type in arrays.items() if array not in fixed}
     # Addresses in other blocks are numbers, and a swizzle goes by the address. Both need the layout as it was.
     is_pinned = sees_other_blocks(code) or has_aligned_tiles(code)
-    if not block and not is_pinned and all(array.element and array.size for array in fixed):
+    if not block and not is_pinned and all(array.element and array.size and not array.comment for array in fixed):
         declarations = [
-            f"__shared__ {_ALIGNED} {type} {each.name}[{length(each.size or 0, type)}];" for each, type in fixed.items()
+            f"__shared__ {_ALIGNED} {type} {each.name}{_lengths(each, type)};" for each, type in fixed.items()
         ]
         aliases: list[str] = []
     else:
@@ -167,11 +167,19 @@ def _block(
     if not arrays:
         return [], []
     (first, element), *others = arrays.items()
-    is_alone = not others and first.offset == origin and not name
+    is_alone = not others and not first.rows and not first.comment and first.offset == origin and not name
     name, element = (first.name, element) if is_alone else (name or f"{'static' if size else 'dynamic'}_memory", c.BYTE)
     aligned = f"__align__({math.gcd(origin, _SWIZZLE_PERIOD)})" if is_pinned else _ALIGNED
     declaration = f"__shared__ {aligned} {element} {name}[{length(size, element) if size else ''}];"
-    aliases = [
-        f"{type}* const {each.name} = ({type}*)({name} + {each.offset - origin});" for each, type in arrays.items()
-    ]
+    aliases = [_alias(each, type, f"{name} + {each.offset - origin}") for each, type in arrays.items()]
     return [declaration if size else f"extern {declaration}"], [] if is_alone else aliases
+
+
+def _lengths(array: Array, element: CType) -> str:
+    return "".join(f"[{each}]" for each in array.rows or [length(array.size or 0, element)])
+
+
+def _alias(array: Array, element: CType, start: str) -> str:
+    if array.rows:
+        return f"auto& {array.name} = *({element} (*){_lengths(array, element)})({start});{array.comment}"
+    return f"{element}* const {array.name} = ({element}*)({start});{array.comment}"

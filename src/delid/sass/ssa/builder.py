@@ -15,7 +15,8 @@ from delid.sass.ssa.ordering import MemoryOrder
 from delid.sass.ssa.pairs import Pair, halves_in
 from delid.sass.ssa.registers import RegisterFile
 from delid.sass.ssa.translation import SsaInstruction, Translation
-from delid.sass.ssa.values import Form, Phi, Value
+from delid.sass.ssa.values import Form, Phi, Value, bare
+from delid.sass.units.operations import Multiply
 
 _MOST_PASSES = 4
 
@@ -84,10 +85,13 @@ class SsaBuilder:
             return
         roots = [value for step in self.steps.values() for value in (*step.effects, *step.writes.values())]
         roots += [value for phis in self.phis.values() for phi in phis for value in phi.incoming.values()]
+        incoming = {phi.value: phi.incoming.values() for phis in self.phis.values() for phi in phis}
         for value in walk(roots):
             if value.op is Op.PACK and value.type is Ty.B64:
                 low, high = value.args
-                if low.op is high.op is Form.PHI and low.site is not None and low.site == high.site and low is not high:
+                are_phis = low.op is high.op is Form.PHI and low.site == high.site and low is not high
+                sources = (source for each in incoming.get(low, ()) for source in incoming.get(each, [each]))
+                if are_phis and low.site is not None and not any(map(_is_float_word, sources)):
                     yield low.site, (low.attr[0], high.attr[0])
 
     def _sources(self, at: int) -> tuple[int, ...]:
@@ -184,3 +188,9 @@ class SsaBuilder:
             Phi(value, value.attr, {source: registers.read_all(value.attr) for source, registers in edges.items()})
             for value in values
         )
+
+
+def _is_float_word(value: Value) -> bool:
+    """Two of those are stored together, but are no 64-bit number."""
+    work = value.args[0].attr if value.op is Op.ITEM else None
+    return bare(value).type is Ty.F32 or (isinstance(work, Multiply) and work.product.c.bits <= 32)

@@ -1,7 +1,7 @@
 """Lets values share a variable: a phi with what flows into it, and a running result with its last value."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 from delid.sass.cgen.program.pieces import Pieces
 from delid.sass.cgen.program.schedule import Reads, Schedule
@@ -55,6 +55,7 @@ def _wishes(
     for values in statements.values():
         for value in values:
             yield from ((earlier, value) for earlier in _so_far(value, schedule))
+    yield from (pair for each in schedule.chains for pair in pairwise(each))
 
 
 def _namesakes(statements: Mapping[int, Sequence[Value]], names: Mapping[Value, str]) -> Iterator[tuple[Value, Value]]:

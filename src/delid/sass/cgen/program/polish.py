@@ -22,7 +22,7 @@ from delid.sass.cgen.program.tree import (
 )
 
 _BREAK = (Jump("break"),)
-_LOOK_BACK = 12
+_LOOK_BACK = 300
 _LONGEST_TAIL = 2
 """So few lines at the end of a kernel stand under their condition, and not after an early return."""
 _LONGEST_CHOICE = 72

@@ -2,11 +2,17 @@
 
 from collections.abc import Mapping
 
+from delid.sass.cfg.blocks import Function
 from delid.sass.cgen import c_types as c
 from delid.sass.cgen.c_types import CType
 from delid.sass.cgen.expression import Expression, atom
 from delid.sass.cgen.inference import Types
+from delid.sass.cgen.neighbours import neighbours_in
 from delid.sass.cgen.printer import Printer
+from delid.sass.cgen.program.operand_order import swapped_values
+from delid.sass.cgen.program.parts import Parts
+from delid.sass.cgen.spelling.indexing import element
+from delid.sass.cgen.spelling.leaves import COMPONENTS
 from delid.sass.instruction import Register
 from delid.sass.ir.primitives import Op
 from delid.sass.ssa.values import Form, Value
@@ -23,6 +29,14 @@ class ProgramPrinter(Printer):
         self._reads: dict[Value, list[Value]] = {}
         self._fetched: list[Value] | None = None
         self._visible: list[Value] | None = None
+        self._swapped, self.parts = swapped_values(types), Parts(types)
+
+    def start(self, function: Function) -> None:
+        """Before each function is written."""
+        self.neighbours, self.variables, self._reads = neighbours_in(self.types, function), {}, {}
+
+    def arguments(self, value: Value) -> tuple[Value, ...]:
+        return (value.args[1], value.args[0], *value.args[2:]) if value in self._swapped else value.args
 
     def reads(self, value: Value) -> list[Value]:
         """The values that its own text mentions. An index, for one, skips the sum that is the address."""
@@ -53,6 +67,18 @@ class ProgramPrinter(Printer):
         expression = self.spell(value)
         self._visible = outer
         return expression
+
+    def elements_of(self, load: Value, type: CType) -> list[Expression]:
+        """Each element of a vector load by itself. Nothing, if those would need other variables."""
+        part = type.pointee
+        if type.kind != "vector" or part is None or type.size > len(COMPONENTS) * part.size:
+            return []
+        self._fetched, places = [], range(0, type.size, part.size)
+        element(self, load.args[0], load.attr, part)
+        needed, self._fetched, self._visible = self._fetched, None, self.reads(load)
+        found = [element(self, load.args[0], load.attr, part, at) for at in places if {*needed} <= {*self.reads(load)}]
+        self._visible = None
+        return found
 
     def type_of(self, value: Value) -> CType:
         """Of a variable that holds it."""

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from delid.sass.cgen.program.names import position_names
+from delid.sass.cgen.addresses import accesses_of
+from delid.sass.cgen.neighbours import Key
+from delid.sass.cgen.program.parts import position_names
 from delid.sass.cgen.program.pieces import ENTRY, Piece, Pieces
+from delid.sass.cgen.program.recurrences import recurrences
+from delid.sass.ir.graph import walk
 from delid.sass.ir.primitives import Op, Ty
 from delid.sass.ssa.values import Form, Value, bare
+from delid.sass.units.operations import Multiply
 
 Reads = Callable[[Value], Sequence[Value]]
 
@@ -29,8 +34,8 @@ class Position(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, graph: Pieces, reads: Reads, wished: Collection[Value]) -> None:
-        self._graph, self._reads = graph, reads
+    def __init__(self, graph: Pieces, reads: Reads, wished: Collection[Value], neighbours: Collection[Key]) -> None:
+        self._graph, self._reads, self._neighbours = graph, reads, neighbours
         self.shape = graph.shape()
         self._pinned = {
             effect: Position(at, slot) for at in self.shape.blocks for slot, effect in enumerate(self._effects(at))
@@ -52,6 +57,9 @@ class Schedule:
             each for each in self._order if (each in wished or position_names(each)) and self._may_be_named(each)
         )
         self.variables.update(filter(None, map(_fused_addend, self._order)))
+        self.chains = [*self._recurrences(), *self._accumulators()]
+        """Values that are best held in one variable in turn."""
+        self.variables.update(each for chain in self.chains for each in chain[1:])
         self._earliest = self._earliest_positions()
         for value in reversed(self._order):
             self._place(value)
@@ -60,7 +68,7 @@ class Schedule:
     def statements(self) -> dict[int, list[Value]]:
         """By piece: the variables that it sets and its other effects, in order."""
         standing = [each for each in self._order if each.op is not Form.PHI and not self.is_inline(each)]
-        standing.sort(key=lambda each: (self._position[each].slot, each in self._pinned))
+        standing.sort(key=lambda each: (self._position[each].slot, each in self._pinned, not _is_accumulator(each)))
         found: dict[int, list[Value]] = {at: [] for at in self.shape.blocks}
         for value in standing:
             found[self._position[value].piece].append(value)
@@ -142,6 +150,23 @@ class Schedule:
                     stack += [(value, True), *((each, False) for each in reversed(self._reads(value)))]
         return order
 
+    def _recurrences(self) -> Iterator[list[Value]]:
+        addresses = (address for each in self._pinned for address, _ in accesses_of(each))
+        indices = set(walk(addresses, stop=lambda each: each.site is not None))
+        for first, *rest in recurrences(
+            self._order, self._reads, lambda it: self._may_be_named(it) and it not in indices
+        ):
+            if self._may_be_named(bare(first)) or bare(first) in self._pinned:
+                self.variables.add(bare(first))
+            yield [bare(first), *filter(self._may_be_named, rest)]
+
+    def _accumulators(self) -> Iterator[list[Value]]:
+        """Each word of a tensor core's result, after the one that was added to."""
+        for word in self._order:
+            if _is_accumulator(word) and word.args[0] in self._pinned:
+                product = word.args[0]
+                yield [bare(product.attr.operands(product.args).c[word.attr]), word]
+
     def _earliest_positions(self) -> dict[Value, Position]:
         """Just after the last of the effects and phis that each value rests on."""
         earliest = {phi: Position(at, 0) for phi, at in self.phis.items()}
@@ -171,7 +196,8 @@ class Schedule:
         else:
             if times > 1 and not _is_free(value) and not self._is_simple_test(value):
                 self.variables.add(value)
-            position = self._latest(value, uses)
+            is_taken_at_once = value in self.variables and _is_accumulator(value)
+            position = self._earliest[value] if is_taken_at_once else self._latest(value, uses)
         self._position[value] = position
         is_repeated = value not in self.variables and value not in self._pinned
         if value in self.variables and position.piece in self._graph.guarded and _spread(uses, position.piece):
@@ -225,7 +251,8 @@ class Schedule:
         return latest._replace(slot=next((at for at in slots if not self._is_plain_load(effects[at])), latest.slot))
 
     def _is_simple_test(self, value: Value) -> bool:
-        return value.op is Op.COMPARE and all(each.op in _GIVEN for each in value.args)
+        is_simple = (each.op in _GIVEN or (each, None) in self._neighbours for each in value.args)
+        return value.op is Op.COMPARE and all(is_simple)
 
     def _may_be_named(self, value: Value) -> bool:
         is_guarded_load = bare(value).site is not None and bare(value) not in self._defined_in
@@ -242,6 +269,9 @@ class Schedule:
             size[value] = length
 
     def _length(self, value: Value, size: dict[Value, int]) -> int:
+        if value.op is Op.LOAD and (value.args[0], value.attr.space) in self._neighbours:
+            # So that its users are cut alike, whether or not it could wait for them.
+            return 1
         operands = (size[each] if self.is_inline(each) else 1 for each in self._reads(value))
         return (not _is_free(value)) + sum(operands)
 
@@ -264,12 +294,17 @@ def _fused_addend(value: Value) -> Value | None:
     return addend if addend and addend.op is Op.FMA else None
 
 
+def _is_accumulator(value: Value) -> bool:
+    return value.op is Op.ITEM and isinstance(value.args[0].attr, Multiply)
+
+
 def _spread(uses: list[Position], piece: int) -> bool:
     return any(use.piece != piece for use in uses)
 
 
 def _is_free(value: Value) -> bool:
-    return value.op in _FREE or (value.op is Op.NOT and value.type is Ty.PRED)
+    is_half_of_load = value.op is Op.HIGH and value.args[0].op is Op.LOAD
+    return value.op in _FREE or is_half_of_load or (value.op is Op.NOT and value.type is Ty.PRED)
 
 
 def _is_step(move: tuple[object, Value]) -> bool:

@@ -11,6 +11,7 @@ from delid.sass.cgen.program.tree import (
     Label,
     Line,
     Loop,
+    Repeat,
     Statement,
     Switch,
     Variable,
@@ -77,7 +78,7 @@ class _Text:
 
     def _declared_by(self, statement: Statement, new: list[Variable]) -> Variable | None:
         line = statement.start if isinstance(statement, Loop) else statement
-        if not isinstance(line, Line) or line.target not in new or line.target in line.reads:
+        if not isinstance(line, Line) or line.target not in new or line.target in line.reads or line.place:
             return None
         return line.target if line is statement or line.target in self._only_there else None
 
@@ -96,6 +97,8 @@ class _Text:
                 yield from self._loop(statement, path, declares)
             case Switch():
                 yield from self._switch(statement, path)
+            case Repeat():
+                yield from self._repeat(statement, path)
 
     def _choice(self, choice: If, path: Path) -> Iterator[Written]:
         head = f"if ({choice.test.text})"
@@ -119,6 +122,16 @@ class _Text:
         start = _line(loop.start, declares) if loop.start else ""
         head = f"for ({start}; {test}; {_line(loop.step, False)})" if loop.step else f"while ({test})"
         yield from (Written(f"{head} {{", values), *body, _CLOSE) if body else [Written(f"{head} {{}}", values)]
+
+    def _repeat(self, loop: Repeat, path: Path) -> Iterator[Written]:
+        head = f"for (int {loop.counter} = 0; {loop.counter} < {loop.count}; ++{loop.counter})"
+        body = list(self.body(loop.body, (*path, 0)))
+        if len(body) == 1 and len(head + body[0].text) < _SHORT_LINE:
+            yield Written(f"{head} {body[0].text}", body[0].values)
+        elif len(loop.body) == 1 and (*path, 0, 0) not in self._declared_at:
+            yield from (Written(head), *_indented(body))
+        else:
+            yield from (Written(f"{head} {{"), *_indented(body), _CLOSE)
 
     def _switch(self, switch: Switch, path: Path) -> Iterator[Written]:
         yield Written(f"switch ({switch.subject.text}) {{", switch.subject.values)
@@ -148,17 +161,24 @@ def _jumped_over(body: Body) -> range:
 def _declarations(variables: Iterable[Variable]) -> Iterator[Written]:
     by_type: dict[str, list[str]] = {}
     for variable in variables:
-        by_type.setdefault(variable.type, []).append(variable.name)
+        by_type.setdefault(variable.type, []).append(_declarator(variable))
     for type, names in by_type.items():
         width = 1 if type.endswith("*") else 8
         yield from (Written(f"{type} {', '.join(names[at : at + width])};") for at in range(0, len(names), width))
 
 
+def _declarator(variable: Variable) -> str:
+    return variable.name + "".join(f"[{length}]" for length in variable.shape)
+
+
 def _line(line: Line, declares: bool) -> str:
-    assert line.target is not None
+    target = line.target
+    assert target is not None
     if declares:
-        return f"{line.target.type} {line.target.name} = {line.text}"
-    return _assignment(line.target.name, line.text, commutes=line.target.type != "double")
+        return f"{target.type} {_declarator(target)} = {line.text}"
+    if target.shape and not line.place:
+        return f"memset({target.name}, 0, sizeof {target.name})"
+    return _assignment(target.name + line.place, line.text, commutes=target.type != "double")
 
 
 def _compounded(statement: str) -> str:

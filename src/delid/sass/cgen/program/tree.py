@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from delid.sass.ssa.values import Value
 
@@ -20,6 +20,8 @@ class Written(NamedTuple):
 class Variable:
     name: str
     type: str
+    shape: tuple[int, ...] = ()
+    """Of an array."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Line:
     is_convergent: bool = False
     """Threads must reach it together, so it may not be copied into two branches."""
     values: frozenset[Value] = field(default=frozenset(), compare=False)
+    place: str = ""
+    """The subscripts of a target that is an array. With none, it is set to zeros."""
+    as_operand: tuple[str, ...] = field(default=(), compare=False)
+    """For a load that may be written where it is used: its text, and then that of each element of a vector."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,16 @@ class Switch:
     cases: tuple[tuple[tuple[int, ...], Body], ...]
 
 
-Statement = Line | Jump | Label | If | Loop | Switch
+@dataclass(frozen=True)
+class Repeat:
+    """A loop that the compiler had unrolled."""
+
+    counter: str
+    count: int
+    body: Body
+
+
+Statement = Line | Jump | Label | If | Loop | Switch | Repeat
 Body = tuple[Statement, ...]
 
 
@@ -108,7 +123,7 @@ def bodies(statement: Statement) -> tuple[Body, ...]:
     match statement:
         case If():
             return statement.then, statement.otherwise
-        case Loop():
+        case Loop() | Repeat():
             return (statement.body,)
         case Switch():
             return tuple(body for _, body in statement.cases)
@@ -119,7 +134,7 @@ def with_bodies(statement: Statement, new: list[Body]) -> Statement:
     match statement:
         case If():
             return If(statement.test, *new)
-        case Loop():
+        case Loop() | Repeat():
             return replace(statement, body=new[0])
         case Switch():
             return Switch(statement.subject, tuple(zip((labels for labels, _ in statement.cases), new, strict=True)))
@@ -139,16 +154,36 @@ def goto_targets(body: Body) -> set[int]:
     return {each.block for each in statements_in(body) if isinstance(each, Jump) and each.block is not None}
 
 
-def variables_of(statement: Statement) -> frozenset[Variable]:
-    """Those that it reads or sets itself, without its bodies."""
+def parts_of(statement: Statement) -> tuple[Line | Test, ...]:
+    """Its own texts, without its bodies."""
     match statement:
         case Line():
-            return statement.reads | {statement.target} if statement.target else statement.reads
+            return (statement,)
         case If():
-            return statement.test.reads
+            return (statement.test,)
         case Loop():
-            lines = (variables_of(line) for line in (statement.start, statement.step) if line)
-            return frozenset(statement.test.reads if statement.test else ()).union(*lines)
+            return tuple(filter(None, (statement.start, statement.test, statement.step)))
         case Switch():
-            return statement.subject.reads
-    return frozenset()
+            return (statement.subject,)
+    return ()
+
+
+def with_parts(statement: Statement, new: Sequence[Any]) -> Statement:
+    match statement:
+        case Line():
+            return cast(Line, new[0])
+        case If():
+            return replace(statement, test=new[0])
+        case Loop():
+            present = [name for name in ("start", "test", "step") if getattr(statement, name)]
+            return replace(statement, **dict(zip(present, new, strict=True)))
+        case Switch():
+            return replace(statement, subject=new[0])
+    return statement
+
+
+def variables_of(statement: Statement) -> frozenset[Variable]:
+    """Those that it reads or sets itself, without its bodies."""
+    parts = parts_of(statement)
+    targets = frozenset(part.target for part in parts if isinstance(part, Line) and part.target)
+    return targets.union(*(part.reads for part in parts))

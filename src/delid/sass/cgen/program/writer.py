@@ -8,14 +8,15 @@ from delid.sass.cgen.c_types import CType
 from delid.sass.cgen.expression import Binding, Expression, atom, prefix
 from delid.sass.cgen.program.coalesce import shared_variables
 from delid.sass.cgen.program.entry_tests import entry_test
-from delid.sass.cgen.program.names import Names
+from delid.sass.cgen.program.names import Names, Renamer
 from delid.sass.cgen.program.pieces import ENTRY, Edge, pieces_of
 from delid.sass.cgen.program.polish import polished
 from delid.sass.cgen.program.printing import ProgramPrinter
+from delid.sass.cgen.program.rolling import rolled
 from delid.sass.cgen.program.schedule import Schedule
 from delid.sass.cgen.program.structure import END, Node, structured
 from delid.sass.cgen.program.text import lines_of
-from delid.sass.cgen.program.tree import Line, Test, Variable, Written
+from delid.sass.cgen.program.tree import Body, Line, Test, Variable, Written
 from delid.sass.instruction import Register
 from delid.sass.ir.primitives import Op, Ty
 from delid.sass.ssa.values import Form, Value, bare
@@ -30,21 +31,33 @@ def write_function(printer: ProgramPrinter, function: Function) -> list[str]:
 
 
 def annotated_function(printer: ProgramPrinter, function: Function) -> list[Written]:
-    return lines_of(polished(structured(ENTRY, _Writer(printer, function).nodes())))
+    """Afterwards the printer has the variables by the names that they have here."""
+    printer.start(function)
+    return lines_of(_Writer(printer, function).body())
 
 
 class _Writer:
     def __init__(self, printer: ProgramPrinter, function: Function) -> None:
         self._printer, self._function, self._g = printer, function, printer.graph
         self._graph = pieces_of(printer.types.analysis, function, printer.reads)
-        self._schedule = Schedule(self._graph, printer.reads, printer.wishes)
+        self._schedule = Schedule(self._graph, printer.reads, printer.wishes, printer.neighbours)
         self._statements = self._schedule.statements()
-        self._names = Names(printer.types, printer.reserved_names(), printer.wishes)
+        self._names = Names(printer.parts, printer.reserved_names(), printer.wishes)
         self._variables: dict[Value, Variable] = {}
         self._types: dict[Variable, CType] = {}
+        self._held: dict[Variable, list[Value]] = {}
         self._name_variables()
 
-    def nodes(self) -> dict[int, Node]:
+    def body(self) -> Body:
+        printer, unrolled = self._printer, polished(structured(ENTRY, self._nodes()))
+        renamer = Renamer(Names(printer.parts, printer.reserved_names(), printer.wishes, is_rolled=True), self._held)
+        body, texts = rolled(unrolled, printer.types.analysis, renamer)
+        printer.variables = {
+            value: atom(texts[each], self._types[each]) for value, each in self._variables.items() if each in texts
+        }
+        return body
+
+    def _nodes(self) -> dict[int, Node]:
         zeroed: dict[int, list[Line]] = {}
         for value in sorted(self._schedule.escaping, key=lambda each: each.number):
             variable, before = self._variables[value], self._graph.guarded[self._schedule.escaping[value]]
@@ -62,14 +75,13 @@ class _Writer:
         phis: dict[int, list[Value]] = {}
         for phi, at in schedule.phis.items():
             phis.setdefault(at, []).append(phi)
-        printer.variables = {}
         for value in (each for at, values in self._statements.items() for each in (*phis.get(at, ()), *values)):
             if value in groups and value not in self._variables:
                 held = groups[value]
                 typical = next((each for each in held if each.op is Form.PHI), value)
                 type = printer.type_of(typical)
                 variable = Variable(self._names.give(held), printer.declared_type(typical))
-                self._types[variable] = type
+                self._types[variable], self._held[variable] = type, held
                 self._variables |= dict.fromkeys(held, variable)
                 printer.variables |= dict.fromkeys(held, atom(variable.name, type))
 
@@ -90,8 +102,15 @@ class _Writer:
         printer, variable = self._printer, self._variables.get(value)
         if variable is None:
             return self._described(printer.statement(value), printer.reads(value), value)
-        text = printer.converted(printer.own_text(value), self._types[variable]).text
-        return replace(self._described(text, printer.reads(value), value), target=variable)
+        type = self._types[variable]
+        expression = printer.converted(printer.own_text(value), type)
+        line = replace(self._described(expression.text, printer.reads(value), value), target=variable)
+        if value.op is not Op.LOAD or value.attr.strong or (value.args[0], value.attr.space) not in printer.neighbours:
+            return line
+        if type.kind == "pointer" or expression.type != type or "volatile" in line.text:
+            return line
+        operands = expression, *printer.elements_of(value, type)
+        return replace(line, as_operand=tuple(each.within(Binding.PREFIX) for each in operands))
 
     def _node(self, at: int, lines: list[Line]) -> Node:
         piece = self._graph.pieces[at]
@@ -134,6 +153,7 @@ class _Writer:
             if not ready:
                 stuck = next(iter(pending))
                 saved[stuck] = Variable(self._names.give([bare(pending[stuck])]), stuck.type)
+                self._held[saved[stuck]] = [bare(pending[stuck])]
                 yield Line(stuck.name, frozenset([stuck]), saved[stuck], is_pure=True)
             for target in ready:
                 yield self._move(target, pending.pop(target), saved)

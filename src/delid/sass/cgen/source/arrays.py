@@ -22,6 +22,8 @@ class Declared(NamedTuple):
     element: CType | None
     shape: tuple[int, ...] | None
     """(0,) for dynamic shared memory. None if a length is not a plain constant."""
+    note: str = ""
+    """How it is laid out, for one that no source declares."""
 
 
 def declared_arrays(source: SourceText, start: int, end: int) -> dict[Variable, Declared]:

@@ -38,7 +38,7 @@ def _directed(p: Printer, v: Value, name: str) -> Expression:
 def add(p: Printer, v: Value) -> Expression:
     if v.attr.rounding is not Rounding.NEAREST:
         return _clamped(_directed(p, v, "add"), v.attr)
-    left, right = v.args
+    left, right = p.arguments(v)
     neutral = (1 << v.type.bits - 1, 0) if v.attr.saturate else (1 << v.type.bits - 1,)
     if left.constant in neutral or right.constant in neutral:
         return _clamped(p.operand(right if left.constant in neutral else left), v.attr)
@@ -54,7 +54,8 @@ def add(p: Printer, v: Value) -> Expression:
 @spelling(Op.FMUL)
 def multiply(p: Printer, v: Value) -> Expression:
     if v.attr.rounding is Rounding.NEAREST:
-        result = infix(p.operand(v.args[0]), "*", p.operand(v.args[1]), p.types.of(v))
+        left, right = p.arguments(v)
+        result = infix(p.operand(left), "*", p.operand(right), p.types.of(v))
     else:
         result = _directed(p, v, "mul")
     if v.attr.scale:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from delid.sass.cgen import c_types as c
@@ -26,6 +27,7 @@ from delid.sass.ir.numbers import to_signed
 from delid.sass.ir.primitives import Access, Op, Space, Ty
 from delid.sass.ssa.bits import is_never_negative, possible_ones
 from delid.sass.ssa.leaves import remote_address
+from delid.sass.ssa.polynomials import Field, Polynomials, fields_of
 from delid.sass.ssa.values import Form, Value
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ _BIT_FUNCTIONS = {
 }
 _BITWISE = (Op.AND, Op.OR, Op.XOR, Op.LSHR, Op.ASHR)
 _LARGEST_FACTOR_SHIFT = 12
+_MOST_FIELDS = 4
 
 
 def _own(p: Printer, v: Value) -> CType:
@@ -96,6 +99,8 @@ def bitwise(p: Printer, v: Value) -> Expression:
     assert isinstance(v.op, Op)
     if v.type is Ty.PRED:
         return infix(p.operand(v.args[0]), _BOOLEAN_SYMBOLS[v.op], p.operand(v.args[1]), c.BOOL)
+    if part := _part_of_index(p, v):
+        return part
     left, mask = p.integer(v.args[0]), v.args[1].constant
     unsigned = c.integer(v.type.bits // 8, signed=False)
     right = p.integer(v.args[1]) if mask is None else integer_literal(mask, unsigned, as_mask=True)
@@ -113,6 +118,8 @@ def unary(p: Printer, v: Value) -> Expression:
 
 @spelling(Op.SHL, Op.LSHR, Op.ASHR, is_exact=True)
 def shift(p: Printer, v: Value) -> Expression:
+    if v.op is not Op.SHL and (part := _part_of_index(p, v)):
+        return part
     operand, count = v.args
     left = p.integer(operand) if v.op is Op.SHL else p.with_sign(operand, v.op is Op.ASHR)
     if v.op is Op.SHL and count.op is Op.CONST and count.attr <= _LARGEST_FACTOR_SHIFT and not _is_bit_field(p, v):
@@ -159,8 +166,35 @@ def comparison(p: Printer, v: Value) -> Expression:
     elif all(p.types.of(each).kind == "pointer" for each in v.args) and not p.exact:
         left, right = map(p.operand, v.args)
     else:
-        left, right = (p.with_sign(each, v.attr.signed) for each in v.args)
+        left, right = (_compared(p, each, v.attr.signed) for each in v.args)
     return infix(left, RELATIONS[relation], right, c.BOOL)
+
+
+def _compared(p: Printer, value: Value, signed: bool) -> Expression:
+    near = p.neighbours.get((value, None))
+    if near is None:
+        return p.with_sign(value, signed)
+    return indexing.moved(p, indexing.as_type(p, near.anchor, c.integer(4, signed)), near, 1)
+
+
+def _part_of_index(p: Printer, v: Value) -> Expression | None:
+    """Masks and shifts of a thread's index, as the divisions and remainders that they came from."""
+    polynomials = Polynomials.within(p.graph)
+    if v.type is not Ty.B32 or not (axis := polynomials.axis_of(v)):
+        return None
+    table = polynomials.table(v)
+    fields = fields_of(table - table[0])
+    if not fields or len(fields) > _MOST_FIELDS or table.min() < 0 or any(each.factor < 0 for each in fields):
+        return None
+    pieces = [_field(p.integer(axis), each) for each in sorted(fields, key=lambda each: -each.factor)]
+    pieces += [integer_literal(int(table[0]), c.INT)] if table[0] else []
+    return reduce(lambda left, right: infix(left, "+", right, c.UNSIGNED), pieces)
+
+
+def _field(axis: Expression, field: Field) -> Expression:
+    for symbol, number in ("/", 1 << field.shift), ("%", 1 << (field.bits or 0)), ("*", field.factor):
+        axis = infix(axis, symbol, integer_literal(number, c.INT), c.UNSIGNED) if number > 1 else axis
+    return axis
 
 
 @spelling(Op.CARRY, is_exact=True)

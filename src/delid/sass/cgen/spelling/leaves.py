@@ -28,7 +28,7 @@ _SPECIALS = {
     "SR_GLOBALTIMERHI": "globaltimer_hi()",
     "SR_CgaCtaId": "cluster_block_rank",
 } | {f"SR_{relation.upper()}MASK": f"lanemask_{relation}" for relation in ("eq", "lt", "le", "gt", "ge")}
-_COMPONENTS = "xyzw"
+COMPONENTS = "xyzw"
 _SYSTEM_CALLS = {
     "vprintf": ((0, 8), (2, 8)),
     "__assertfail": ((0, 8), (2, 8), (4, 4)),
@@ -97,7 +97,7 @@ def function(p: Printer, v: Value) -> Expression:
 @spelling(Form.PAIRWISE, is_exact=True)
 def pairwise(p: Printer, v: Value) -> Expression:
     type = p.types.of(v)
-    return call(v.attr[0], type, *(p.operand(each, type) for each in v.args))
+    return call(v.attr[0], type, *(p.operand(each, type) for each in p.arguments(v)))
 
 
 @spelling(Form.CALL)
@@ -130,7 +130,7 @@ def result(p: Printer, v: Value) -> Expression:
 
 
 def double_of(pair: Expression, word: int) -> Expression:
-    return atom(f"{pair.within(Binding.ATOM)}.{_COMPONENTS[word // 2]}", c.DOUBLE)
+    return atom(f"{pair.within(Binding.ATOM)}.{COMPONENTS[word // 2]}", c.DOUBLE)
 
 
 @spelling(Op.ITEM, is_exact=True)
@@ -139,5 +139,5 @@ def item(p: Printer, v: Value) -> Expression:
     if words.type.pointee == c.DOUBLE:
         return call(("low", "high")[v.attr % 2], c.INT, double_of(words, v.attr))
     if words.type.kind == "vector" and words.type.pointee and words.type.size == 16:
-        return atom(f"{words.within(Binding.ATOM)}.{_COMPONENTS[v.attr]}", words.type.pointee)
+        return atom(f"{words.within(Binding.ATOM)}.{COMPONENTS[v.attr]}", words.type.pointee)
     return atom(f"{words.within(Binding.ATOM)}[{v.attr}]", words.type.pointee or p.types.of(v))

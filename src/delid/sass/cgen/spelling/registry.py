@@ -40,4 +40,4 @@ def spelled(p: Printer, v: Value) -> Expression:
 
 def applied(p: Printer, v: Value, name: str) -> Expression:
     """A function of the value's own arguments."""
-    return call(name, p.types.of(v), *(p.operand(each) for each in v.args))
+    return call(name, p.types.of(v), *(p.operand(each) for each in p.arguments(v)))
