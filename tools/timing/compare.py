@@ -116,7 +116,7 @@ def main():
     options = parser.parse_args()
     launches = timed_in(options.folders, options.only, options.held_out)
     real = {each.name: each.fields["microseconds"] for each in launches}
-    with ProcessPoolExecutor(max_tasks_per_child=16) as pool:
+    with ProcessPoolExecutor() as pool:
         results = pool.map(partial(_predict, options.gpu, options.advice), launches, chunksize=4)
         predicted, seconds, findings = (dict(zip(real, column, strict=True)) for column in zip(*results, strict=True))
     median, p90 = np.percentile([abs(predicted[name] / real[name] - 1) for name in real], [50, 90])

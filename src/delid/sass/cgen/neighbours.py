@@ -141,11 +141,8 @@ def _related(g: Graph, group: list[_Member]) -> dict[Key, Neighbour]:
     strides = _strides(group)
     anchor = min(group, key=lambda each: [abs(each.count(product)) for product in (*strides, ())])
     unsigned = _varying_unsigned(g, anchor, group)
-    if (
-        len(strides) > _MOST_STRIDES
-        or len(unsigned) > 1
-        or (unsigned and not all(_differs_inside(anchor, each) for each in group))
-    ):
+    may_wrap_apart = len(unsigned) > 1 or (unsigned and not all(_differs_inside(anchor, each) for each in group))
+    if len(strides) > _MOST_STRIDES or may_wrap_apart:
         return {}
     steps = {each.key: [each.count(product) - anchor.count(product) for product in (*strides, ())] for each in group}
     grain, values = math.gcd(*(step for own in steps.values() for step in own)), [_product(g, it) for it in strides]
@@ -170,10 +167,9 @@ def _differs_inside(anchor: _Member, other: _Member) -> bool:
     """Whether only their unsigned indices differ, but for a distance that can as well be added to the index."""
     assert anchor.location
     assert other.location
-    is_as_long = len(anchor.location.terms) == len(other.location.terms)
-    return (
-        _signed_terms(anchor) == _signed_terms(other) and is_as_long and other.location.offset >= anchor.location.offset
-    )
+    first, second = anchor.location, other.location
+    is_alike = _signed_terms(anchor) == _signed_terms(other) and len(first.terms) == len(second.terms)
+    return is_alike and second.offset >= first.offset
 
 
 def _product(g: Graph, product: Product) -> Value:

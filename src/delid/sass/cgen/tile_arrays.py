@@ -75,13 +75,8 @@ def _arrays(name: str, tile: Tile, element: CType | None, border: int | None) ->
     size = stages * tile.size if room else 0
     if element is None and tile.transposed:
         element = c.integer(tile.transposed, signed=False)
-    is_plain = (
-        element is not None
-        and tile.swizzle == 0
-        and tile.pitch % element.size == 0
-        and stages == len(tile.offsets) == 1
-    )
-    shape = (tile.rows, tile.pitch // element.size) if element and is_plain else None
+    is_plain = tile.swizzle == 0 and stages == len(tile.offsets) == 1
+    shape = (tile.rows, tile.pitch // element.size) if element and is_plain and not tile.pitch % element.size else None
     note = described(tile, element) + (f"; room for {stages}" if stages > 1 else "")
     yield Variable(name, offset, size), Declared(name, element, shape, note)
     if room - size >= tile.pitch:

@@ -99,11 +99,8 @@ def _possible_blocks(analysis: Analysis) -> list[Block]:
 def _batches(analysis: Analysis, root_of: Callable[[Value], Value | None]) -> _Batches:
     """A loop that only copies does a part of its tile in each round, so the tile's size does not show."""
     function, batches, phase = analysis.flow.functions[0], _Batches(), 0
-    effects = [
-        effect
-        for each in sorted(function.instructions, key=lambda it: it.address)
-        for effect in analysis.steps[each.address].effects
-    ]
+    addresses = sorted(each.address for each in function.instructions)
+    effects = [effect for address in addresses for effect in analysis.steps[address].effects]
     ends = {analysis.flow.block_of[each.site or 0].address for each in effects if each.op in _PHASE_ENDS}
     partial = set()
     for effect in effects:

@@ -67,4 +67,4 @@ class FirstRound:
         if own is None or lanes is None:
             return None
         threads = np.arange(self.threads) // WARP * WARP + lanes.astype(np.int64) % WARP
-        return own[threads.clip(max=self.threads - 1)]
+        return np.asarray(own[threads.clip(max=self.threads - 1)])

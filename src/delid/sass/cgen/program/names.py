@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
-from delid.sass.cgen.program.parts import COUNTERS, Parts
+from delid.sass.cgen.program.parts import COUNTERS, DISTANCE, Parts
 from delid.sass.cgen.program.tree import Variable
 from delid.sass.ssa.values import Value
 
@@ -28,7 +28,7 @@ class Names:
 
     def counters(self) -> list[str]:
         numbered = (f"i{number}" for number in range(2, _MOST_COUNTERS))
-        return [each for each in (*COUNTERS, *"uvpq", *numbered) if each not in self._taken]
+        return [each for each in (*COUNTERS, *"uvpq", *numbered, DISTANCE) if each not in self._taken]
 
     def _candidates(self, *wishes: str) -> Iterator[str]:
         yield from wishes

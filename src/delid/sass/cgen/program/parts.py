@@ -12,7 +12,7 @@ from delid.sass.ssa.polynomials import Polynomials
 from delid.sass.ssa.values import Form, Value, bare
 from delid.sass.units.operations import Multiply
 
-COUNTERS = "ijkl"
+COUNTERS, DISTANCE = "ijkl", "distance"
 _GLOBAL_INDEX = {"x": ("i", "index"), "y": ("row",), "z": ("layer",)}
 _BY_OPERATION: dict[Op | Form, str] = {
     Op.FMAX: "largest",
@@ -234,10 +234,8 @@ def _is_length(value: Value) -> bool:
 
 def _step_of(held: Sequence[Value]) -> Value | None:
     """What a counter moves on by."""
-    steps = (
-        each.args[1] for each in held if each.op is Op.ADD and each.args[0].op is Form.PHI and each.args[0] in held
-    )
-    return next(steps, None)
+    sums = (each for each in held if each.op is Op.ADD)
+    return next((each.args[1] for each in sums if each.args[0].op is Form.PHI and each.args[0] in held), None)
 
 
 def position_names(value: Value) -> Sequence[str]:

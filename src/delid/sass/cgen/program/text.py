@@ -124,7 +124,7 @@ class _Text:
         yield from (Written(f"{head} {{", values), *body, _CLOSE) if body else [Written(f"{head} {{}}", values)]
 
     def _repeat(self, loop: Repeat, path: Path) -> Iterator[Written]:
-        head = f"for (int {loop.counter} = 0; {loop.counter} < {loop.count}; ++{loop.counter})"
+        head = f"for ({loop.head})"
         body = list(self.body(loop.body, (*path, 0)))
         if len(body) == 1 and len(head + body[0].text) < _SHORT_LINE:
             yield Written(f"{head} {body[0].text}", body[0].values)

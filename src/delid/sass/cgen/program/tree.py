@@ -110,8 +110,7 @@ class Switch:
 class Repeat:
     """A loop that the compiler had unrolled."""
 
-    counter: str
-    count: int
+    head: str
     body: Body
 
 

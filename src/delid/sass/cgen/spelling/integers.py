@@ -84,6 +84,8 @@ def arithmetic(p: Printer, v: Value) -> Expression:
     assert isinstance(v.op, Op)
     if p.types.of(v).kind == "pointer" and (advanced := indexing.pointer(p, v)):
         return advanced
+    if v.op is Op.SUB and (part := _part_of_index(p, v)):
+        return part
     left, symbol = p.integer(v.args[0]), _SYMBOLS[v.op]
     number = to_signed(v.args[1].attr, v.type.bits) if v.args[1].op is Op.CONST else 0
     if v.op is Op.ADD and -(1 << 28) < number < 0:
@@ -184,11 +186,13 @@ def _part_of_index(p: Printer, v: Value) -> Expression | None:
         return None
     table = polynomials.table(v)
     fields = fields_of(table - table[0])
-    if not fields or len(fields) > _MOST_FIELDS or table.min() < 0 or any(each.factor < 0 for each in fields):
+    if not fields or len(fields) > _MOST_FIELDS or any(each.factor < 0 for each in fields):
         return None
     pieces = [_field(p.integer(axis), each) for each in sorted(fields, key=lambda each: -each.factor)]
-    pieces += [integer_literal(int(table[0]), c.INT)] if table[0] else []
-    return reduce(lambda left, right: infix(left, "+", right, c.UNSIGNED), pieces)
+    total, start = reduce(lambda left, right: infix(left, "+", right, c.UNSIGNED), pieces), int(table[0])
+    if not start:
+        return total
+    return infix(total, "-" if start < 0 else "+", integer_literal(abs(start), c.UNSIGNED), c.UNSIGNED)
 
 
 def _field(axis: Expression, field: Field) -> Expression:

@@ -101,11 +101,11 @@ class _Placer:
         return all(each in own or each not in self._waiting for each in read) and self._tells_apart(family)
 
     def _assign(self, family: _Family) -> bool:
-        parts: dict[Hashable, list[tuple[Hashable, Step]]] = {}
+        parts: dict[Hashable, list[tuple[tuple[int, ...], Step]]] = {}
         turns: Counter[Variable | None] = Counter()
         for step in family:
             turns[step.target] += 1
-            parts.setdefault(self._arrays(step), []).append(((turns[step.target], self._key(step)), step))
+            parts.setdefault(self._arrays(step), []).append(((turns[step.target], *self._key(step)), step))
         for part in parts.values():
             if targets := _targets([step for _, step in sorted(part, key=lambda each: each[0])], self._waiting):
                 self._count += 1

@@ -55,7 +55,8 @@ class Folder:
         return items
 
     def _with_loops(self, items: list[Item], length: int) -> list[Item]:
-        keys, result, at = [item.key for item in items], [], 0
+        keys, at = [item.key for item in items], 0
+        result: list[Item] = []
         while at < len(items):
             is_repeated = keys[at : at + length] == keys[at + length : at + 2 * length]
             loop = self._loop_at(items, at, length) if is_repeated else None
@@ -71,7 +72,8 @@ class Folder:
         if (longer := self._loop_at(items, at + length, length)) and len(longer.bodies) > 2:
             return False
         twins = [*before[-1:], *filter(None, [self._loop_at(items, at + 2 * length, length)])]
-        return pair.weight >= 2 * _HEAVY or any(each.key == pair.key for each in twins)
+        is_nest = length == 1 and pair.bodies[0][0].step is None
+        return is_nest or pair.weight >= 2 * _HEAVY or any(each.key == pair.key for each in twins)
 
     def _loop_at(self, items: list[Item], start: int, length: int) -> Item | None:
         keys = [item.key for item in items[start : start + length]]

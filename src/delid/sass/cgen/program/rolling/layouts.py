@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 
 
 class _Mention(NamedTuple):
-    index: Index
+    at: Index
     around: tuple[Nest, ...]
     nest: Nest
     is_target: bool
@@ -31,7 +31,7 @@ def shapes_of(nests: Sequence[Nest], places: Places) -> Mapping[RegisterArray, S
     return {
         array: () if _is_temporary(own) else _shape(len(array.elements), own)
         for array, own in mentions.items()
-        if any(each.index.terms for each in own)
+        if any(each.at.terms for each in own)
     }
 
 
@@ -40,7 +40,7 @@ def _is_temporary(mentions: list[_Mention]) -> bool:
     first, *others = mentions
     depth = len(first.around)
     return first.is_target and all(
-        each.index == first.index
+        each.at == first.at
         and each.nest is not first.nest
         and len(each.around) >= depth
         and all(own is other for own, other in zip(each.around, first.around, strict=False))
@@ -50,10 +50,10 @@ def _is_temporary(mentions: list[_Mention]) -> bool:
 
 def _shape(length: int, mentions: list[_Mention]) -> Shape:
     """By the deepest loops that fill it. A row ends where no more indices run across the end than step over it."""
-    deepest = max(mentions, key=lambda each: (len(each.index.terms), each.is_target))
+    deepest = max(mentions, key=lambda each: (len(each.at.terms), each.is_target))
     rows = [1]
-    for row in sorted(stride for _, stride in deepest.index.terms if isinstance(stride, int) and stride > 1):
-        halves = [_split(each.index, row) for each in mentions]
+    for row in sorted(stride for _, stride in deepest.at.terms if isinstance(stride, int) and stride > 1):
+        halves = [_split(each.at, row) for each in mentions]
         stepping = sum(bool(each and each[0].terms) for each in halves)
         if length % row == 0 == row % rows[-1] and rows[-1] < row < length and stepping >= halves.count(None) - 1:
             rows.append(row)
@@ -84,7 +84,7 @@ def subscripts(index: Index, shape: Shape) -> Iterator[str]:
 
 
 def _by_division(flat: str, shape: Shape) -> Iterator[str]:
-    flat, row = flat if flat.isidentifier() or flat.startswith("(") else f"({flat})", 1
+    flat, row = f"({flat})" if " + " in flat or " - " in flat else flat, 1
     for at, length in reversed(list(enumerate(shape))):
         yield flat + (f" / {row}" if row > 1 else "") + (f" % {length}" if at else "")
         row *= length

@@ -15,6 +15,18 @@ _FEWEST_STATEMENTS, _FEWEST_IN_A_PAIR = 4, 12
 class LoopCounter:
     count: int
     name: str = ""
+    doubling: tuple[int, Stride] | None = None
+    """Its start and its step, if it does not count from 0 but doubles or halves."""
+
+    @property
+    def head(self) -> str:
+        """What stands in the parentheses of its `for`."""
+        if self.doubling is None:
+            return f"int {self.name} = 0; {self.name} < {self.count}; ++{self.name}"
+        start, name = self.doubling[0], self.name
+        if self.doubling[1] == "<<":
+            return f"int {name} = {start}; {name} <= {start << self.count - 1}; {name} *= 2"
+        return f"int {name} = {start}; {name} > {start >> self.count}; {name} /= 2"
 
 
 class Index(NamedTuple):
@@ -24,7 +36,7 @@ class Index(NamedTuple):
     def __str__(self) -> str:
         for counter, stride in self.terms:
             if isinstance(stride, str):
-                return f"({self.start} {stride} {counter.name})"
+                return counter.name if counter.doubling else f"({self.start} {stride} {counter.name})"
         parts = [(int(stride), counter.name) for counter, stride in self.terms]
         parts.sort(key=lambda part: (part[0] < 0, -abs(part[0])))
         if self.start or not parts:
@@ -64,7 +76,7 @@ def nests_of(items: Iterable[Item]) -> list[Nest]:
 
 
 def _is_nest(loop: Item) -> bool:
-    return loop.weight > _FEWEST_STATEMENTS and any(item.step is None for item in loop.bodies[0])
+    return loop.weight >= _FEWEST_STATEMENTS and any(item.step is None for item in loop.bodies[0])
 
 
 def _nest(alike: list[Item], indices: Iterator[Index]) -> Nest:

@@ -11,7 +11,7 @@ from delid.sass.cgen.program.rolling.steps import Step
 
 
 def side_by_side(steps: list[Step], items: list[Item], dependences: Dependences) -> list[Item]:
-    families: dict[Hashable, list[tuple[Hashable, int]]] = defaultdict(list)
+    families: dict[Hashable, list[tuple[tuple[int, ...], int]]] = defaultdict(list)
     turns: Counter[Hashable] = Counter()
     phase = 0
     for at, (step, item) in enumerate(zip(steps, items, strict=True)):
@@ -19,7 +19,7 @@ def side_by_side(steps: list[Step], items: list[Item], dependences: Dependences)
         key = at if use.starts_phase else (item.key, phase if use.is_tied_to_phase else None)
         # What updates one variable again and again keeps its turn.
         turns[key, use.writes] += bool(use.writes)
-        families[key].append(((turns[key, use.writes], item.numbers), at))
+        families[key].append(((turns[key, use.writes], *item.numbers), at))
         phase += use.starts_phase
     if len(families) == len(steps):
         return items

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from delid.sass.cgen.program.parts import DISTANCE
 from delid.sass.cgen.program.rolling.arrays import Places, RegisterArray
 from delid.sass.cgen.program.rolling.layouts import shapes_of, subscripts
 from delid.sass.cgen.program.rolling.nests import Index, Nest, nests_in
@@ -87,7 +88,7 @@ class _Renderer:
     def _statement(self, nest: Nest) -> Statement:
         bodies = [self.body(body) for body in nest.bodies]
         if nest.counter:
-            return Repeat(nest.counter.name, nest.counter.count, bodies[0])
+            return Repeat(nest.counter.head, bodies[0])
         first, indices = nest.steps[0], iter(nest.indices)
         alike = zip(*(parts_of(step.statement) for step in nest.steps), strict=True)
         parts = [self._part(own, phrase, indices) for own, phrase in zip(alike, first.phrases, strict=True)]
@@ -131,9 +132,15 @@ def _number(index: Index, before: str, after: str) -> str:
 def _name_counters(nests: Sequence[Nest], free: Sequence[str]) -> None:
     """`k` is for a loop that goes over the same array again in each round, as a product's does."""
     for nest, around in nests_in(nests):
-        if nest.counter:
-            outer = {each.counter.name for each in around if each.counter}
-            targets = [each.indices[0] for each, _ in nests_in([nest]) if each.steps and each.steps[0].target]
-            is_reduction = bool(targets) and all(nest.counter not in dict(each.terms) for each in targets)
-            names = sorted(free, key=lambda name: name != "k") if is_reduction else free
-            nest.counter.name = next(name for name in names if name not in outer)
+        if (counter := nest.counter) is None:
+            continue
+        inside = [each for each, _ in nests_in([nest])]
+        indices = (index for each in inside for index in each.indices)
+        uses = {(index.start, stride) for index in indices for own, stride in index.terms if own is counter}
+        if len(uses) == 1 and isinstance((only := uses.pop())[1], str):
+            counter.doubling = only
+        targets = [each.indices[0] for each in inside if each.steps and each.steps[0].target]
+        is_reduction = bool(targets) and all(counter not in dict(each.terms) for each in targets)
+        best = DISTANCE if counter.doubling else "k" if is_reduction else None
+        outer = {each.counter.name for each in around if each.counter}
+        counter.name = min((name for name in free if name not in outer), key=lambda name: name != best)

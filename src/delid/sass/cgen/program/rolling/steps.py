@@ -80,8 +80,8 @@ class Step:
         if not isinstance(statement, Line | If):
             return self
         has_target = isinstance(statement, Line) and statement.target is not None
-        kinds = tuple(slot.type if isinstance(slot, Variable) else type(slot) for slot in self.slots)
-        return type(statement), has_target, self.phrases[0].texts, kinds
+        kinds = tuple(slot.type if isinstance(slot, Variable) else type(slot).__name__ for slot in self.slots)
+        return isinstance(statement, If), has_target, self.phrases[0].texts, kinds
 
     @property
     def target(self) -> Variable | None:
