@@ -77,8 +77,13 @@ def assembled(ptxas, arch, kernels, *options):
         return None if done.returncode else cubin.read_bytes()
 
 
-def main():
+def add_to_table(found, origin):
     lines = set(TABLE.read_text().splitlines())
+    print(f"{origin}: {len(found)} forms, {len(found - lines)} new", flush=True)
+    TABLE.write_text("".join(f"{line}\n" for line in sorted(lines | found, key=lambda line: line.split()[::-1])))
+
+
+def main():
     for ptxas, arch in product(sys.argv[1:], ARCHITECTURES):
         if (cubin := assembled(ptxas, arch, rounded_kernels())) is None:
             continue
@@ -87,9 +92,7 @@ def main():
         rounded = (each for build in (cubin, debug) for each in references.fingerprints_in(build))
         found = {f"{fingerprint} {function}" for function, _, fingerprint in rounded}
         found |= set(map(" ".join, integer_fingerprints(assembled(ptxas, arch, integer_kernels()))))
-        print(f"ptxas {version}, {arch}: {len(found)} forms, {len(found - lines)} new", flush=True)
-        lines |= found
-        TABLE.write_text("".join(f"{line}\n" for line in sorted(lines, key=lambda line: line.split()[::-1])))
+        add_to_table(found, f"ptxas {version}, {arch}")
 
 
 if __name__ == "__main__":

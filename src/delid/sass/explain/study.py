@@ -12,6 +12,7 @@ from delid.sass.explain.naming import step_printer
 from delid.sass.explain.pseudo_code import pseudo_code, routines_of
 from delid.sass.explain.subjects import LIBRARY_FORMS, plain, subjects_of
 from delid.sass.idioms import WITH_IDIOMS
+from delid.sass.idioms.maths import with_library_calls
 from delid.sass.instruction import Instruction, Register
 from delid.sass.ir.graph import Node
 from delid.sass.ir.primitives import Op
@@ -22,7 +23,8 @@ from delid.sass.ssa.values import Form, Value
 class Study:
     def __init__(self, code: KernelCode) -> None:
         self.code, self.flow = code, source_flow(code)
-        self.analysis = analyse(self.flow, WITH_IDIOMS, saved_registers(self.flow).preserved)
+        analysis = analyse(self.flow, WITH_IDIOMS, saved_registers(self.flow).preserved)
+        self.analysis = with_library_calls(analysis, is_for_reading=True)
         self.steps = self.analysis.steps
         self.types = infer_types(self.analysis, for_reading=True)
         self.source, self.source_names = self.types.addresses.source, source_names(self.types)

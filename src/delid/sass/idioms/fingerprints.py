@@ -5,7 +5,7 @@ stands, and whether a choice is made by branches, guards or selects. Like `FADD`
 of two NaNs a binary64 operation passes on.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -39,6 +39,9 @@ class Fingerprints:
             if value not in self._known:
                 self._known[value] = self._computed(value)
         return self._known[root]
+
+    def together(self, roots: Iterable[Value]) -> str:
+        return _digest(*map(self.of, roots))
 
     def _computed(self, value: Value) -> str:
         parts = [self._known[each] for each in value.args]

@@ -300,7 +300,7 @@ def library_function(p: CudaPrinter, v: Value) -> Expression:
     if v.attr in ("__frcp_rn", "__drcp_rn"):
         return infix(atom("1.0f" if v.type is Ty.F32 else "1.0", type), "/", values[0], type)
     result = call(_PLAIN_NAMES.get(v.attr, v.attr), type, *values)
-    if v.attr in ("expf", "__logf") and _may_be_added(p, v):
+    if v.attr in ("expf", "__logf", "log10f") and _may_be_added(p, v):
         # They end in a multiplication, which must not be fused into the sum.
         return call("__fmul_rn", type, result, "1.0f")
     return result

@@ -10,6 +10,7 @@ from delid.sass.cfg.saved_registers import STACK_POINTER, saved_registers
 from delid.sass.cfg.source_view import source_flow
 from delid.sass.code import KernelCode
 from delid.sass.idioms import WITH_IDIOMS
+from delid.sass.idioms.maths import with_library_calls
 from delid.sass.instruction import INSTRUCTION_BYTES, Immediate, Instruction, Label, Operand, RegisterOperand
 from delid.sass.ir.numbers import to_signed
 from delid.sass.ir.primitives import Op, Space
@@ -51,7 +52,7 @@ def prepared(code: KernelCode) -> Prepared:
         replace(each, name=f"{each.name}_") if each.name in RESERVED else each for each in code.parameters
     )
     code = replace(code, instructions=tuple((originals | changed).values()), parameters=parameters)
-    analysis = analyse(source_flow(code), WITH_IDIOMS, saved.preserved)
+    analysis = with_library_calls(analyse(source_flow(code), WITH_IDIOMS, saved.preserved), is_for_reading=False)
     code = replace(code, stack_bytes=_stack_bytes(analysis))
     return Prepared(replace(analysis, code=code), originals, frozenset(paths))
 

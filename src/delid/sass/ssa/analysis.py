@@ -1,7 +1,7 @@
 """A whole kernel in static single assignment form."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from delid.sass.cfg.blocks import EXIT, OUTSIDE, RETURN, Function
@@ -42,6 +42,8 @@ class Analysis:
     """By block: whether it goes to its first successor, or the address to which a jump table leads."""
     registers_after: Mapping[int, RegisterFile]
     """By block."""
+    bypassed: Mapping[int, int] = field(default_factory=dict)
+    """Blocks whose branches only serve a library call, each with the block in which they all meet again."""
 
     @cached_property
     def returns(self) -> Mapping[int, Mapping[Register, Value]]:
@@ -164,7 +166,16 @@ def analyse(
     translation: type[Translation] = Translation,
 ) -> Analysis:
     """`preserved` gives, by a function's entry, the registers that its callers find unchanged."""
-    graph, liveness = Graph(flow, rules), Liveness(flow, preserved)
+    return _analysed(Graph(flow, rules), Liveness(flow, preserved), translation)
+
+
+def analyse_again(analysis: Analysis) -> Analysis:
+    """After some of its graph's values have been redirected."""
+    return _analysed(analysis.graph, analysis.liveness, Translation)
+
+
+def _analysed(graph: Graph, liveness: Liveness, translation: type[Translation]) -> Analysis:
+    flow = graph.flow
     built = [build(graph, liveness, function, translation) for function in flow.functions]
     return Analysis(
         flow.code,

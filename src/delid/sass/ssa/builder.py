@@ -145,7 +145,7 @@ class SsaBuilder:
             value = joined.get(group)
             if value is None:
                 value = self._g.make(Form.PHI, first.read_all(group).type, attr=group, site=at)
-                self._open[at].append(value)
+                self._open[at] += [value] if (value.op, value.site, value.attr) == (Form.PHI, at, group) else []
             halves = [self._g.low(value), self._g.high(value)] if len(group) == 2 else [value]
             held.update(zip(group, halves, strict=True))
         return first.holding(held)

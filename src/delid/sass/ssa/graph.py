@@ -96,6 +96,10 @@ class Graph:
         finally:
             self._depth -= 1
 
+    def redirect(self, aliases: Mapping[Value, Value]) -> None:
+        """From now on, making one of these values gives its alias."""
+        self._values = {key: aliases.get(value, value) for key, value in self._values.items()}
+
     def joined(self, join: Join) -> Value | None:
         """The one value that stands for all that meet, if there is one."""
         first, *others = join.incoming.values()

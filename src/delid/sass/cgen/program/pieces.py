@@ -78,6 +78,8 @@ def _from_blocks(analysis: Analysis, function: Function) -> Iterator[tuple[int, 
         steps = [analysis.steps[instruction.address] for instruction in block.instructions]
         effects = [each for step in steps if step.guard.constant != 0 for each in step.effects]
         edges, condition = [edge(address, target) for target in block.successors], analysis.conditions.get(address)
+        if address in analysis.bypassed:
+            edges, condition = [Edge(_number(analysis.bypassed[address]), {})], None
         if condition is not None and condition.type is Ty.PRED and condition.constant is not None:
             edges, condition = [edges[1 - condition.constant]], None
         piece = Piece([each for each in effects if each.op not in CONVERGENCE], edges, condition)
