@@ -178,5 +178,6 @@ class Unfolding:
         elif effect.op is Op.LOAD and effect.attr.space is Space.LOCAL and place in path.local:
             path.sited[effect] = path.local[place]
         elif effect.op is Op.LOAD and [(term.op, factor) for term, factor in terms.items()] == [(Op.SYMBOL, 1)]:
-            if (name := next(iter(terms)).attr).startswith("__cudart_") and name in symbols:
+            name = next(iter(terms)).attr
+            if name.startswith("__cudart_") and name in symbols:
                 path.sited[effect] = self._plain.const(Ty.B32, symbols[name].bits_at(offset, 4))
