@@ -9,7 +9,7 @@ _NO_SCOREBOARD = 7
 
 class Register(NamedTuple):
     file: str
-    """R, UR, P, UP, B (convergence barriers) or SB (scoreboards)."""
+    """R, UR, P, UP, B (convergence barriers) or SB (scoreboards). In a view of the source, also a spill's slot."""
     number: int | None
     """None for the constant register of a file: RZ, URZ, PT, UPT."""
 

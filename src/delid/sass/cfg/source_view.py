@@ -1,4 +1,4 @@
-"""A kernel's control flow with Hopper's intrinsics as its source had them, for `explain` and `lift`."""
+"""A kernel's control flow with intrinsics as its source had them, and without spills, for `explain` and `lift`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ from typing import NamedTuple
 from delid.sass import isa
 from delid.sass.cfg.expansions import election_loops, wait_loops
 from delid.sass.cfg.flow import Flow, control_flow
+from delid.sass.cfg.spills import spill_moves
 from delid.sass.code import KernelCode
 from delid.sass.instruction import Instruction
 from delid.sass.ir.graph import FALSE, TRUE, Node, Semantics
@@ -29,10 +30,11 @@ class Absorbed(NamedTuple):
 
 def source_flow(code: KernelCode) -> Flow:
     view, absorbed = View.SOURCE if sees_other_blocks(code) else View.SOURCE_OF_ONE_BLOCK, absorbed_instructions(code)
+    spills = spill_moves(code)
 
     def meaning(instruction: Instruction, sm: int) -> Semantics:
         own = absorbed.get(instruction.address)
-        return own.semantics if own else isa.semantics(instruction, sm, view)
+        return own.semantics if own else spills.get(instruction.address) or isa.semantics(instruction, sm, view)
 
     return control_flow(code, meaning)
 

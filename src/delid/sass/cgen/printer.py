@@ -44,6 +44,8 @@ class Printer:
     """
 
     exact = False
+    writes_runs_out = False
+    """Whether it names every register of a long operand."""
 
     def __init__(self, types: Types, names: Mapping[Value, str] | None = None) -> None:
         self.types, self.graph = types, types.analysis.graph

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from delid.core.words import counted
+from delid.sass.explain.overview import SPILLS
 from delid.sass.explain.result import Group, Idiom, Lowering, Role, Traffic
 from delid.sass.explain.skeleton import opcode_counts
 from delid.sass.explain.study import Study
@@ -66,7 +67,9 @@ def intermediates_of(study: Study, traffic: Sequence[Traffic]) -> Iterator[str]:
     passing = [each for each in traffic if each.space in ("local", "shared") and (each.stores or each.atomics)]
     reread = [each.name for each in traffic if each.space in ("global", "generic") and each.stores and each.loads]
     for each in passing:
-        if each.space == "local":
+        if each.name == SPILLS:
+            yield f"Registers are spilled to local memory ({_counts(each)}). The pseudo-code follows their values."
+        elif each.space == "local":
             yield f"Values pass through local memory ({_counts(each)}): spills, or an array or a stack frame."
         else:
             yield f"Values pass through shared memory, in `{each.name}` ({_counts(each)})."

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from delid.sass.cfg.blocks import EXIT, OUTSIDE, RETURN, Block, Function
 from delid.sass.cfg.flow import transfer_of
 from delid.sass.cfg.source_view import absorbed_instructions
+from delid.sass.cfg.spills import SLOT
 from delid.sass.cgen.addresses import accesses_of, first_shared_byte
 from delid.sass.cgen.expression import Binding
 from delid.sass.cgen.spelling.memory import address_of
@@ -61,6 +62,9 @@ def _meaning(study: Study, address: int) -> Meaning:
     is_choice = bool(subjects) and subjects[0].is_merged
     guard = "" if step.guard is study.analysis.graph.true or is_choice else study.printer.text(step.guard)
     meaning = _results(study, address) if step.writes else _action(study, address)
+    if address in study.spills and not meaning.is_prose:
+        way = "spilled to" if next(iter(step.writes)).file == SLOT else "reloaded from"
+        meaning = meaning._replace(text=f"{meaning.text.partition('  // ')[0]}  // {way} the stack")
     if not guard:
         return meaning
     lead = f"if `{guard}`: " if meaning.is_prose else f"if ({guard}) "

@@ -10,6 +10,7 @@ from delid.sass.explain.result import BlockSummary, FunctionSummary, LoopSummary
 from delid.sass.explain.skeleton import skeleton
 from delid.sass.explain.study import Study
 from delid.sass.ir.primitives import Access, Op, Space
+from delid.sass.isa.properties import plain_access
 from delid.sass.names import without_template_arguments
 from delid.sass.ssa.leaves import remote_address
 from delid.sass.ssa.values import Form, Value
@@ -17,6 +18,7 @@ from delid.sass.ssa.values import Form, Value
 _LONGEST_NAME = 80
 _MOST_REFUSALS = 6
 _ANY_SIZE = 0
+SPILLS = "spills"
 
 
 def short_name(name: str) -> str:
@@ -53,7 +55,8 @@ def notes_of(study: Study) -> Iterator[str]:
 
 def loops_of(study: Study, roles: Mapping[int, Role]) -> Iterator[LoopSummary]:
     for function in (each for each in study.flow.functions if each.entry not in study.routines):
-        for loop in sorted(function.loops, key=lambda each: each.header):
+        own = (loop for loop in function.loops if loop.header not in study.part_of)
+        for loop in sorted(own, key=lambda each: each.header):
             addresses = sorted(each.address for at in loop.blocks for each in function.blocks[at].instructions)
             line = function.blocks[loop.latches[-1]].instructions[-1].source
             yield LoopSummary(
@@ -79,9 +82,11 @@ def functions_of(study: Study) -> Iterator[FunctionSummary]:
 
 def traffic_of(study: Study) -> Iterator[Traffic]:
     counts: dict[tuple[str, Space], dict[Op | Form, Counter[int]]] = {}
-    for effect in study.analysis.effects():
+    for effect in (each for each in study.analysis.effects() if each.site not in study.part_of):
         for name, space, kind, size in _touched(study, effect):
             counts.setdefault((name, space), {}).setdefault(kind, Counter())[size] += 1
+    for spill in filter(None, (plain_access(study.instruction(at), study.code.sm) for at in study.spills if at in study.steps)):
+        counts.setdefault((SPILLS, Space.LOCAL), {}).setdefault(spill.op, Counter())[spill.attr.size] += 1
     for (name, space), by_kind in counts.items():
         loads, stores, atomics = (by_kind.get(op, Counter()) for op in (Op.LOAD, Op.STORE, Op.ATOMIC))
         in_bulk = loads.pop(_ANY_SIZE, 0), stores.pop(_ANY_SIZE, 0)

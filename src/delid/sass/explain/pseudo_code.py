@@ -1,18 +1,24 @@
 """The kernel as structured pseudo-code, and the names that this gives its values."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from delid.sass.cfg.blocks import Function
 from delid.sass.cgen.addresses import function_identifier
 from delid.sass.cgen.inference import Types
 from delid.sass.cgen.program import ProgramPrinter, annotated_function
+from delid.sass.cgen.program.tree import Written
+from delid.sass.cgen.spelling.tensor import abridged_run
 from delid.sass.ir.primitives import Op
 from delid.sass.ssa.analysis import Analysis
 from delid.sass.ssa.values import Form, Value
 
 _INDENT = "    "
 _MOST_FUNCTIONS = 100
+_ARRAYS = re.compile(r" *\w+ ((?:\w+(?:\[\d+\])*(?:, )?)+)(?: = \{\})?;")
+_RUN = re.compile(r"\{([^{}()]+)\}")
 
 
 class PseudoCode(NamedTuple):
@@ -45,12 +51,32 @@ def pseudo_code(types: Types, source_names: Mapping[Value, str], routines: set[i
     inline = {each for each in source_names if each.op is Op.LOAD and _uses(analysis, each) <= 1}
     printer = _Printer(types, {value: name for value, name in source_names.items() if value not in inline})
     for function in [each for each in analysis.flow.functions if each.entry not in routines][:_MOST_FUNCTIONS]:
-        body = [(each.text, each.values) for each in annotated_function(printer, function)]
+        body = list(_with_short_runs(annotated_function(printer, function)))
         result.lines.extend(body if function.kind == "kernel" else _framed(analysis, function, body))
         result.names.update({value: variable.text for value, variable in printer.variables.items()})
     if (left_out := len(analysis.flow.functions) - len(routines) - _MOST_FUNCTIONS) > 0:
         result.lines.append((f"// and {left_out} more functions", frozenset()))
     return result
+
+
+def _with_short_runs(lines: Iterable[Written]) -> Iterator[tuple[str, frozenset[Value]]]:
+    """A list of all the elements of an array, or of one row, is that array or row."""
+    shapes: dict[str, list[int]] = {}
+
+    def shortened(found: re.Match[str]) -> str:
+        items = found[1].split(", ")
+        shape = shapes.get(items[0].partition("[")[0], [])
+        for start in range(len(shape)):
+            row = items[0].removesuffix("[0]" * (len(shape) - start))
+            if items == [row + "".join(f"[{at}]" for at in place) for place in product(*map(range, shape[start:]))]:
+                return row
+        return abridged_run(items)
+
+    for text, values in lines:
+        if declaration := _ARRAYS.fullmatch(text):
+            for name, *lengths in (re.findall(r"\w+", each) for each in declaration[1].split(", ")):
+                shapes[name] = list(map(int, lengths))
+        yield _RUN.sub(shortened, text) if any(each.op is Op.MATRIX for each in values) else text, values
 
 
 def _tiles(types: Types) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from delid.sass.cfg.blocks import Block, Function
+from delid.sass.cfg.spills import SLOT
 from delid.sass.explain.meanings import Meaning
 from delid.sass.explain.result import Holding, Lifetime
 from delid.sass.explain.study import Study
@@ -35,7 +36,7 @@ def lifetimes(study: Study) -> Iterator[Lifetime]:
         for block in function.blocks.values():
             for register, span in _spans(study, function, block):
                 spans.setdefault(register, []).append(span)
-    for register in sorted(spans, key=_order):
+    for register in sorted((each for each in spans if each.file != SLOT), key=_order):
         merged: list[list[int]] = []
         for first, last, is_inherited in sorted(spans[register], key=lambda span: (span[0], not span[2])):
             if merged and is_inherited and following.get(merged[-1][1]) == first:

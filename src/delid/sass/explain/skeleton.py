@@ -7,6 +7,7 @@ from itertools import accumulate, groupby
 from delid.sass.cfg.blocks import Function, Loop
 from delid.sass.explain.result import Role
 from delid.sass.explain.study import Study
+from delid.sass.idioms.maths import FUNCTIONS
 from delid.sass.ir.primitives import Op
 from delid.sass.ssa.values import Form
 
@@ -28,7 +29,7 @@ def skeleton(study: Study, roles: Mapping[int, Role], function: Function, loop: 
     shown: set[Loop] = set()
     for at in sorted(loop.blocks if loop else function.blocks):
         inner = _outermost_within(function.loop_of.get(at), loop)
-        if inner is not None and inner.depth <= _DEEPEST:
+        if inner is not None and inner.depth <= _DEEPEST and at not in study.part_of:
             if inner not in shown:
                 shown.add(inner)
                 pieces += [*_condensed(stretch), f"loop[{skeleton(study, roles, function, inner)}]"]
@@ -68,6 +69,8 @@ def _outermost_within(inner: Loop | None, outer: Loop | None) -> Loop | None:
 def _name(study: Study, address: int) -> str | None:
     """The steps of a division or a library function count once, by the estimate that they refine."""
     whole = study.part_of.get(address)
+    if whole and whole.op is Form.FUNCTION and whole.attr in FUNCTIONS:
+        return whole.attr if address == study.makers[whole][-1] else None
     if whole and (estimate := next(filter(study.approximates, study.sequences[whole]), None)) is not None:
         name = _OPERATIONS.get(whole.op) or _short(whole.attr)
         return f"{name}({study.instruction(estimate).mnemonic}, …)" if address == study.makers[whole][-1] else None

@@ -4,6 +4,7 @@ from functools import cached_property
 
 from delid.sass.cfg.saved_registers import saved_registers
 from delid.sass.cfg.source_view import source_flow
+from delid.sass.cfg.spills import spill_moves
 from delid.sass.cgen.inference import infer_types
 from delid.sass.cgen.source.names import source_names
 from delid.sass.code import KernelCode
@@ -12,7 +13,7 @@ from delid.sass.explain.naming import step_printer
 from delid.sass.explain.pseudo_code import pseudo_code, routines_of
 from delid.sass.explain.subjects import LIBRARY_FORMS, plain, subjects_of
 from delid.sass.idioms import WITH_IDIOMS
-from delid.sass.idioms.maths import with_library_calls
+from delid.sass.idioms.maths import FUNCTIONS, with_library_calls
 from delid.sass.instruction import Instruction, Register
 from delid.sass.ir.graph import Node
 from delid.sass.ir.primitives import Op
@@ -25,7 +26,7 @@ class Study:
         self.code, self.flow = code, source_flow(code)
         analysis = analyse(self.flow, WITH_IDIOMS, saved_registers(self.flow).preserved)
         self.analysis = with_library_calls(analysis, is_for_reading=True)
-        self.steps = self.analysis.steps
+        self.steps, self.spills = self.analysis.steps, spill_moves(code)
         self.types = infer_types(self.analysis, for_reading=True)
         self.source, self.source_names = self.types.addresses.source, source_names(self.types)
         self.dependencies = Dependencies(self.analysis)
@@ -76,12 +77,26 @@ class Study:
             analysis.conditions.get(at) for call in self._slow_calls for at in self.flow.block_of[call].predecessors
         }
         in_routines = {condition for at, condition in analysis.conditions.items() if self.is_in_routine(at)}
-        pending = [each for each in analysis.roots() if each not in tests and each not in in_routines]
+        inner = {address for addresses in self._detours.values() for address in addresses}
+        tests.update(map(self.condition_at, inner))
+        roots = (each for each in analysis.roots() if each.site not in inner)
+        pending = [each for each in roots if each not in tests and each not in in_routines]
         found = set(pending)
         while pending:
             more = set(analysis.inputs_of(pending.pop())) - found
             found |= more
             pending += more
+        return found
+
+    @cached_property
+    def _detours(self) -> dict[int, list[int]]:
+        """By the block in which they end: the branches inside the maths library's functions, with their sides."""
+        found = {}
+        for guard, join in self.analysis.bypassed.items():
+            function = self.flow.function_of[guard]
+            sides = (function.blocks[at] for at in function.body(guard, function.blocks[join].predecessors) - {guard})
+            branch = function.blocks[guard].instructions[-1]
+            found[join] = [branch.address, *(each.address for block in sides for each in block.instructions)]
         return found
 
     @cached_property
@@ -118,16 +133,23 @@ class Study:
         return {each: self._sequence(each) for each in self.values if each.op in LIBRARY_FORMS and each in self.makers}
 
     def _sequence(self, result: Value) -> list[int]:
+        is_long = result.op is Form.FUNCTION and result.attr in FUNCTIONS
+
         def is_inner(address: int) -> bool:
             is_shared = any(
                 each.value in self.needed and each.value.op is not Op.CONST for each in self.subjects[address]
             )
             is_apart = self.steps[address].effects or self.is_in_routine(address)
-            return not is_shared and not is_apart and address not in self.dependencies.phis_fed
+            phis = self.dependencies.phis_fed.get(address, ())
+            is_carried = any(each in self.needed and each is not result for each in phis) if is_long else bool(phis)
+            return not is_shared and not is_apart and not is_carried
 
         blocks = [self.flow.block_of[call] for call in self._slow_calls_for(result)]
         branches = (self.flow.block_of[at].instructions[-1].address for block in blocks for at in block.predecessors)
         found = self.dependencies.feeding([*self.makers[result], *branches], is_inner)
+        for detour in self._detours.values() if is_long else ():
+            if not found.isdisjoint(detour):
+                found |= self.dependencies.feeding(detour, is_inner)
         return sorted(found.union(each.address for block in blocks for each in block.instructions))
 
     def _slow_calls_for(self, result: Value) -> set[int]:

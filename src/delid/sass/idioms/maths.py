@@ -14,12 +14,12 @@ from typing import NamedTuple
 from delid.core.errors import DelidError
 from delid.sass.architecture import OLDEST_COMPILED_SM
 from delid.sass.binary.cubin import Cubin
+from delid.sass.cfg.blocks import EXIT
 from delid.sass.cfg.flow import control_flow
 from delid.sass.idioms import KNOWN_IDIOMS
 from delid.sass.idioms.fingerprints import Fingerprints, TooIntricateError
 from delid.sass.idioms.known import known_function
 from delid.sass.idioms.unfolding import Unfolding
-from delid.sass.ir.graph import walk
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.ir.traits import CONVERGENCE
 from delid.sass.loading.cubins import CubinUnit
@@ -65,7 +65,7 @@ def with_library_calls(analysis: Analysis, is_for_reading: bool) -> Analysis:
         return analysis
     g.redirect(aliases)
     named_analysis = analyse_again(analysis)
-    return replace(named_analysis, bypassed=dict(_bypasses(named_analysis, [each for each in aliases if each.args])))
+    return replace(named_analysis, bypassed=dict(_bypasses(named_analysis)))
 
 
 def _calls_in(analysis: Analysis, is_for_reading: bool) -> Iterator[tuple[Value, _Call]]:
@@ -168,22 +168,24 @@ def compiled_fingerprints(names: tuple[str, ...], exponent: int | None, sm: int)
         return {}
 
 
-def _bypasses(analysis: Analysis, results: Sequence[Value]) -> Iterator[tuple[int, int]]:
-    """For each way to reduce a large angle that now leads to nothing: its guard's block, and the way round it."""
-    beneath = walk(results, stop=lambda each: each.site is not None)
-    for join in {each.site for each in beneath if each.op is Form.PHI and each.site is not None}:
-        function = analysis.flow.function_of[join]
-        guard = function.dominators.parent.get(join)
-        condition = analysis.conditions.get(guard) if guard is not None else None
-        if guard is None or condition is None or _BORDERS[1] not in (each.constant for each in condition.args):
+def _bypasses(analysis: Analysis) -> Iterator[tuple[int, int]]:
+    """For each branch whose sides now lead to nothing: its block, and the block in which they meet again."""
+    for guard, condition in analysis.conditions.items():
+        function = analysis.flow.function_of[guard]
+        join = function.postdominators.parent.get(guard, EXIT)
+        if join < 0 or function.dominators.parent.get(join) != guard or function.returning(join):
             continue
+        if any(phi.value in analysis.users for phi in analysis.phis.get(join, ())):
+            continue
+        # A large angle is reduced in a scratch array.
+        is_of_angle = _BORDERS[1] in (each.constant for each in condition.args)
         region = function.body(guard, function.blocks[join].predecessors) - {guard}
         steps = (analysis.steps[each.address] for at in region for each in function.blocks[at].instructions)
-        is_idle = all(_is_private(analysis, effect) for step in steps for effect in step.effects)
-        if is_idle and not any(phi.value in analysis.users for phi in analysis.phis.get(join, ())):
+        effects = (effect for step in steps for effect in step.effects if effect.op not in CONVERGENCE)
+        is_idle = all(not analysis.has_side_effect(it) or (is_of_angle and _is_local_store(it)) for it in effects)
+        if is_idle and not any(guard in function.blocks[at].successors for at in (guard, *region)):
             yield guard, join
 
 
-def _is_private(analysis: Analysis, effect: Value) -> bool:
-    is_local = effect.op is Op.STORE and effect.attr.space is Space.LOCAL
-    return is_local or effect.op in CONVERGENCE or not analysis.has_side_effect(effect)
+def _is_local_store(effect: Value) -> bool:
+    return effect.op is Op.STORE and effect.attr.space is Space.LOCAL

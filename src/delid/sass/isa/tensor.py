@@ -20,7 +20,7 @@ PUBLISHED = assumed("PTX's layouts, and rounding as published in MMA-Sim (arXiv:
 FIRST_SPARE_BARRIER, _FIRST_WARPGROUP_BARRIER = 8, 16
 _SHAPE = re.compile(r"(8|16|64)x?(8|(?<=x)\d+(?=x))x?(\d+)")
 _DESCRIPTORS = re.compile(r"gdesc\[UR(\d+|Z)\]((?:\.\w+)*)")
-_WHOLE_WARP = 31
+_WHOLE_WARP, _ROW_BYTES = 31, 16
 
 _ACCUMULATORS = {element.name: element for element in (Element.F32, Element.F16)}
 _WIDE_FLOATS = {element.name: element for element in (Element.BF16, Element.TF32)}
@@ -201,6 +201,9 @@ def _rearrangement(i: Builder) -> Rearrange:
 def _share_of_rows(i: Builder, words: int) -> tuple[Expr, Access]:
     """The first lanes each name a row of 16 bytes. All the lanes share those rows out evenly, in order."""
     (address, offset), lane = i.address(), special("SR_LANEID")
+    if i.view is not View.MACHINE:
+        # To the source, each lane names its row, and the instruction does the rest.
+        return address, Access(Space.SHARED, _ROW_BYTES, offset)
     if words < 4:
         lanes_in_row = 4 // words
         address = _from_lane(address, lane >> lanes_in_row.bit_length() - 1) + (lane & lanes_in_row - 1) * (4 * words)

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 from delid.sass.cgen import c_types as c
 from delid.sass.cgen.expression import Expression, call
-from delid.sass.instruction import Address
 from delid.sass.ir.primitives import Access, Op, Space
 from delid.sass.lifting.memory import shared_address
 from delid.sass.lifting.prelude import function
@@ -125,14 +124,6 @@ def _warpgroup_product(p: CudaPrinter, v: Value, operation: Multiply) -> Express
     return _with_results(p, name, " ".join(steps), count, arguments, accumulator)
 
 
-def _row_address(p: CudaPrinter, site: int, access: Value) -> Expression:
-    """With fewer than four matrices the address of the access has gone through a shuffle, which PTX implies."""
-    step = p.analysis.steps[site]
-    shuffles = [each for each in step.effects if each.op is Op.SHUFFLE]
-    offset = next(each.offset for each in step.instruction.operands if isinstance(each, Address))
-    return shared_address(p, p.graph.binary(Op.ADD, shuffles[0].args[0], offset) if shuffles else access.args[0], _ROW)
-
-
 def _shape(operation: Rearrange) -> tuple[str, str]:
     """The end of a helper's name, and of its instruction's."""
     shape = f"x{operation.words}.trans" if operation.layout == "MT88" else f"x{operation.words}"
@@ -146,7 +137,7 @@ def _fragments(p: CudaPrinter, v: Value, operation: Rearrange) -> Expression:
         return _with_results(p, "ptx::movmatrix", "movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;", 1, _words(p, v.args))
     name, shape = _shape(operation)
     code = f"ldmatrix.{shape}.shared.b16 {_registers(0, operation.words)}, [%{operation.words}];"
-    return _with_results(p, f"ptx::ldmatrix_{name}", code, operation.words, [_row_address(p, v.site, loads[0])])
+    return _with_results(p, f"ptx::ldmatrix_{name}", code, operation.words, [shared_address(p, loads[0].args[0], _ROW)])
 
 
 @exact(Op.STORE)
@@ -158,5 +149,5 @@ def store_fragments(p: CudaPrinter, v: Value) -> Expression | None:
     name, shape = _shape(moved.attr)
     code = f"stmatrix.{shape}.shared.b16 [%0], {_registers(1, moved.attr.words)};"
     return p.ptx(
-        f"ptx::stmatrix_{name}", code, c.VOID, _row_address(p, v.site, v), *_words(p, moved.args), is_pure=False
+        f"ptx::stmatrix_{name}", code, c.VOID, shared_address(p, v.args[0], _ROW), *_words(p, moved.args), is_pure=False
     )

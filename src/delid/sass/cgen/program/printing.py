@@ -21,6 +21,8 @@ from delid.sass.ssa.values import Form, Value
 class ProgramPrinter(Printer):
     """It writes pseudo-code. A subclass writes CUDA."""
 
+    writes_runs_out = True
+
     def __init__(self, types: Types) -> None:
         super().__init__(types)
         self.variables: dict[Value, Expression] = {}

@@ -24,7 +24,10 @@ def matrix(p: Printer, v: Value) -> Expression:
     work = v.attr
     if isinstance(work, Rearrange):
         name = ("stmatrix" if work.to_rows else "ldmatrix") + ("_trans" if work.layout.startswith("MT") else "")
-        return call(name, c.VOID, _run(p, v.args))
+        name += f"_x{work.words}" if work.words < 4 else ""
+        # With fewer than four matrices, the rows of the other lanes are left out.
+        is_of_rows = v.args[0].op is Op.ITEM and v.args[0].args[0].site == v.site
+        return call(name, c.VOID, *([p.operand(v.args[0].args[0])] if is_of_rows else [_run(p, v.args)]))
     if not isinstance(work, Multiply):
         return applied(p, v, f"mma_m8n8k4_step{work.step}")
     product, runs = work.product, work.operands(v.args)
@@ -44,4 +47,8 @@ def _run(p: Printer, words: Sequence[Value]) -> str:
     if places[0] and len(set(places)) == 1:
         return f"{p.operand(first.args[0]).within(Binding.ATOM)}[{first.attr}:{first.attr + len(words)}]"
     texts = [p.operand(each).text for each in words]
+    return "{" + ", ".join(texts) + "}" if p.writes_runs_out else abridged_run(texts)
+
+
+def abridged_run(texts: Sequence[str]) -> str:
     return "{" + ", ".join(texts if len(texts) <= _LONGEST_RUN_SHOWN else [texts[0], "…", texts[-1]]) + "}"

@@ -19,6 +19,8 @@ _IEEE = (
     "A table estimate (MUFU) is refined by FMAs to the correctly rounded result. Extreme operands call a slow routine."
 )
 _EXP = "The argument times log2(e) is split in two: a shift makes the whole power of two, and MUFU.EX2 the rest."
+_LOG = "Integer steps split off the exponent, and a polynomial gives the logarithm of the rest."
+_SINE = "Multiples of π/2 are taken off, and a polynomial follows. Angles above 105,615 take a slow path with a table."
 _RESCALED = "MUFU flushes subnormals, so such operands are scaled before and after it."
 _UNPROVED = (
     "The last steps look like that operation. But the rest, its guard or the routine that it calls is not what the "
@@ -31,6 +33,11 @@ _FUNCTIONS = {
     "exp2f": ("exp2", "Power of two", f"MUFU.EX2. {_RESCALED}"),
     "__logf": ("log", "Fast logarithm", f"MUFU.LG2, times ln(2). {_RESCALED}"),
     "__log2f": ("log", "Fast logarithm", f"MUFU.LG2. {_RESCALED}"),
+    **dict.fromkeys(("logf", "log2f", "log10f"), ("logarithm", "Logarithm", _LOG)),
+    "tanhf": ("tanh", "Hyperbolic tangent", "A polynomial for small operands, and MUFU.EX2 and MUFU.RCP for others."),
+    "erff": ("erf", "Error function", "One of two polynomials, by the operand's size. MUFU.EX2 finishes the second."),
+    **dict.fromkeys(("sinf", "cosf"), ("exact-sine", "Sine or cosine", _SINE)),
+    "powf": ("power", "Power", "A logarithm in two floats, times the exponent, then a power of two and special cases."),
     "rsqrtf": ("rsqrt", "Reciprocal square root", f"MUFU.RSQ, which is approximate. {_RESCALED}"),
     **dict.fromkeys(
         ("__sinf", "__cosf"),

@@ -1,5 +1,6 @@
 """What becomes of each array once the loops are known: separate variables again, one variable, or an array's shape."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -74,17 +75,20 @@ def _split(index: Index, row: int) -> tuple[Index, Index] | None:
 
 def subscripts(index: Index, shape: Shape) -> Iterator[str]:
     """From the last."""
-    for at, length in reversed(list(enumerate(shape))):
-        halves = _split(index, length) if at else (index, index)
+    while len(shape) > 1:
+        # The fewest of the last dimensions that the index does not run across.
+        splits = ((at, _split(index, math.prod(shape[at:]))) for at in range(len(shape) - 1, 0, -1))
+        at, halves = next(((at, halves) for at, halves in splits if halves), (0, None))
         if halves is None:
-            yield from _by_division(str(index), shape[: at + 1])
-            return
+            break
         index, own = halves
-        yield str(own)
+        yield from _by_division(str(own), shape[at:])
+        shape = shape[:at]
+    yield from _by_division(str(index), shape)
 
 
 def _by_division(flat: str, shape: Shape) -> Iterator[str]:
-    flat, row = f"({flat})" if " + " in flat or " - " in flat else flat, 1
+    flat, row = f"({flat})" if len(shape) > 1 and (" + " in flat or " - " in flat) else flat, 1
     for at, length in reversed(list(enumerate(shape))):
         yield flat + (f" / {row}" if row > 1 else "") + (f" % {length}" if at else "")
         row *= length
