@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from delid.core.words import counted
 from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Paragraph, Table
 from delid.report.sass.page import kernel_figures
-from delid.report.sass.summary import facts, place_text, summary, where
+from delid.report.sass.summary import facts, place_text, structure, summary, where
 from delid.sass.explain.overview import short_name
-from delid.sass.explain.result import ExplainedInstruction, Explanation, Idiom, Role
+from delid.sass.explain.result import MAIN_LOOP, ExplainedInstruction, Explanation, Idiom, Role
 from delid.sass.instruction import ControlBits
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ LONG_KERNEL = 60
 _LONGEST_IN_FULL = 200
 _MOST_ROWS = 24
 _MOST_INSTRUCTIONS = 40
-_MOST_LINES = 48
+_MOST_LINES, _MOST_PSEUDO_CODE = 48, 100
 _MOST_HOLDINGS = 6
 _FOR_MORE = "`--full` shows everything, and `--range FIRST:LAST` the instructions between two addresses."
 _CONTROL_LEGEND = (
@@ -89,9 +89,11 @@ class _Report:
             sentence = f"The compiler's slow paths, {left_out} instructions, are left out; `--full` shows them."
             return self._own, sentence if left_out else None
         loop = max(self._of.loops, key=lambda each: (each.depth, len(each.addresses)), default=None)
-        chosen = [self._at[each] for each in loop.addresses] if loop else self._own
+        main = next((each for each in self._of.phases if each.title == MAIN_LOOP), None)
+        chosen = [self._at[each] for each in region.addresses] if (region := main or loop) else self._own
         part = f"The first {_MOST_INSTRUCTIONS} of the" if len(chosen) > _MOST_INSTRUCTIONS else "The"
-        whole = f"{counted(len(chosen), 'instruction')} of the {'deepest loop' if loop else 'kernel'}"
+        name = "main loop" if main else "deepest loop" if loop else "kernel"
+        whole = f"{counted(len(chosen), 'instruction')} of the {name}"
         return chosen[:_MOST_INSTRUCTIONS], f"{part} {whole}. {_FOR_MORE}"
 
     def blocks(self) -> Iterator[Block]:
@@ -102,6 +104,8 @@ class _Report:
         if len(self._own) > LONG_KERNEL:
             yield Heading("Summary", self._level)
             yield from summary(self._of, None if self._options.full else _MOST_ROWS // 2)
+        elif len(self._of.structure) > 1:
+            yield from structure(self._of)
         if self._options.figures:
             yield from kernel_figures(self._of)
         parts = {
@@ -135,9 +139,14 @@ class _Report:
             yield Code("\n".join(self._some(numbered, _MOST_LINES)), "cpp")
             yield from self._rest(numbered, "line", _MOST_LINES)
         lines = [each.text for each in self._of.pseudo_code]
+        if self._is_cut and self._of.phases and len(lines) > _MOST_PSEUDO_CODE:
+            yield Paragraph(
+                f"The summary has its phases. `--full` gives what each thread does, in {len(lines):,} lines."
+            )
+            return
         yield Paragraph("What each thread does, worked out from the machine code:")
-        yield Code("\n".join(self._some(lines, _MOST_LINES)) or "// nothing", "cpp")
-        yield from self._rest(lines, "line", _MOST_LINES)
+        yield Code("\n".join(self._some(lines, _MOST_PSEUDO_CODE)) or "// nothing", "cpp")
+        yield from self._rest(lines, "line", _MOST_PSEUDO_CODE)
 
     def _groups(self) -> Iterator[Block]:
         shown = {each.address for each in self._shown}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from delid.core.words import counted
-from delid.report.document import Block, Bullets, Column, Paragraph, Table
+from delid.report.document import Block, Bullets, Code, Column, Paragraph, Table
 from delid.sass.cgen.addresses import first_shared_byte, function_identifier
 from delid.sass.explain.result import Explanation, Role, Traffic
 from delid.sass.instruction import INSTRUCTION_BYTES, SourceLine
@@ -53,8 +53,29 @@ def facts(explanation: Explanation) -> str:
     return ", ".join(str(each) for each in parts if each) + "."
 
 
+def structure(explanation: Explanation) -> Iterator[Block]:
+    rows = [[each.topic, each.text, span(each.addresses)] for each in explanation.structure]
+    if rows:
+        yield Table([Column(""), Column("What the code shows"), Column("At", "code")], rows)
+
+
+def phases(explanation: Explanation) -> Iterator[Block]:
+    lines = []
+    for each in explanation.phases:
+        lines.append(f"{each.title}: {counted(len(each.addresses), 'instruction')}, from {each.addresses[0]:04x}")
+        lines += (f"    {step.text}" for step in each.steps)
+    if lines:
+        yield Code("\n".join(lines))
+
+
+def span(addresses: Sequence[int]) -> str:
+    return f"{addresses[0]:04x}" if len(addresses) == 1 else f"{addresses[0]:04x}–{addresses[-1]:04x}"
+
+
 def summary(explanation: Explanation, most: int | None) -> Iterator[Block]:
     """`most` limits the rows of each table."""
+    yield from structure(explanation)
+    yield from phases(explanation)
     yield Bullets(list(_points(explanation)))
     if explanation.traffic:
         columns = [Column("Memory", "code"), Column("Space"), Column("Loads"), Column("Stores"), Column("Atomics")]

@@ -12,6 +12,7 @@ from delid.sass.explain.result import Excerpt, Explanation
 from delid.sass.explain.roles import roles_of
 from delid.sass.explain.skeleton import skeleton
 from delid.sass.explain.statements import outputs_of, results_of, statements_of
+from delid.sass.explain.structure import structure_of
 from delid.sass.explain.study import Study
 
 __all__ = ["Explanation", "explain"]
@@ -44,4 +45,5 @@ def explain(code: KernelCode) -> Explanation:
         traffic,
         tuple(overview.loops_of(study, roles)),
         tuple(overview.functions_of(study)),
+        *structure_of(study),
     )

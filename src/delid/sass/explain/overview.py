@@ -19,6 +19,7 @@ _LONGEST_NAME = 80
 _MOST_REFUSALS = 6
 _ANY_SIZE = 0
 SPILLS = "spills"
+UNNAMED = _COMPUTED, _MAPPED = "a computed pointer", "a mapped tensor"
 
 
 def short_name(name: str) -> str:
@@ -83,9 +84,11 @@ def functions_of(study: Study) -> Iterator[FunctionSummary]:
 def traffic_of(study: Study) -> Iterator[Traffic]:
     counts: dict[tuple[str, Space], dict[Op | Form, Counter[int]]] = {}
     for effect in (each for each in study.analysis.effects() if each.site not in study.part_of):
-        for name, space, kind, size in _touched(study, effect):
+        for name, space, kind, size in touched(study, effect):
             counts.setdefault((name, space), {}).setdefault(kind, Counter())[size] += 1
-    for spill in filter(None, (plain_access(study.instruction(at), study.code.sm) for at in study.spills if at in study.steps)):
+    for spill in filter(
+        None, (plain_access(study.instruction(at), study.code.sm) for at in study.spills if at in study.steps)
+    ):
         counts.setdefault((SPILLS, Space.LOCAL), {}).setdefault(spill.op, Counter())[spill.attr.size] += 1
     for (name, space), by_kind in counts.items():
         loads, stores, atomics = (by_kind.get(op, Counter()) for op in (Op.LOAD, Op.STORE, Op.ATOMIC))
@@ -94,7 +97,7 @@ def traffic_of(study: Study) -> Iterator[Traffic]:
         yield Traffic(name, space.value, *widths, atomics.total(), *in_bulk)
 
 
-def _touched(study: Study, effect: Value) -> Iterator[tuple[str, Space, Op | Form, int]]:
+def touched(study: Study, effect: Value) -> Iterator[tuple[str, Space, Op | Form, int]]:
     """Without mbarriers, which hold no data."""
     accesses = accesses_of(effect)
     if effect.op is Op.BULK_COPY:
@@ -121,7 +124,7 @@ def _shared_part(study: Study, address: Value) -> Value | None:
 
 def _tensor_name(study: Study, map_address: Value) -> str:
     is_named = study.types.addresses.place_in_bank(map_address) is not None or map_address.op is Form.PARAMETER
-    return f"tensor of {tensor_map(study.printer, map_address).text.lstrip('&')}" if is_named else "a mapped tensor"
+    return f"tensor of {tensor_map(study.printer, map_address).text.lstrip('&')}" if is_named else _MAPPED
 
 
 def array_name(study: Study, address: Value, access: Access) -> str:
@@ -129,4 +132,4 @@ def array_name(study: Study, address: Value, access: Access) -> str:
     if isinstance(base, Array):
         return base.name
     roots = [each for each in study.types.addresses.roots(base) if each.op in (Form.PARAMETER, Op.SYMBOL)]
-    return " or ".join(sorted(study.printer.text(each).rpartition(")")[2] for each in roots)) or "a computed pointer"
+    return " or ".join(sorted(study.printer.text(each).rpartition(")")[2] for each in roots)) or _COMPUTED

@@ -7,6 +7,8 @@ from enum import StrEnum
 from delid.sass.code import KernelCode
 from delid.sass.instruction import ControlBits, SourceLine
 
+MAIN_LOOP = "Main loop"
+
 
 class Role(StrEnum):
     SETUP = "setup"
@@ -86,6 +88,23 @@ class Output:
     text: str
     """The source's line, or else the plainest of the stores."""
     addresses: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Something that the code shows about what the kernel is, or how it is built."""
+
+    topic: str
+    text: str
+    addresses: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Phase:
+    title: str
+    addresses: tuple[int, ...]
+    steps: tuple[Statement, ...]
+    """At the level of tiles."""
 
 
 @dataclass(frozen=True)
@@ -203,3 +222,6 @@ class Explanation:
     traffic: tuple[Traffic, ...]
     loops: tuple[LoopSummary, ...]
     functions: tuple[FunctionSummary, ...]
+    structure: tuple[Claim, ...]
+    """The operator comes first, if it is known."""
+    phases: tuple[Phase, ...]

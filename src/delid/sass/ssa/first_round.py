@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from delid.sass.architecture import WARP
+from delid.sass.cfg.blocks import Loop
 from delid.sass.ir.primitives import Op
 from delid.sass.ssa.analysis import Analysis
 from delid.sass.ssa.by_thread import ByThread, Numbers, number
@@ -68,3 +69,51 @@ class FirstRound:
             return None
         threads = np.arange(self.threads) // WARP * WARP + lanes.astype(np.int64) % WARP
         return np.asarray(own[threads.clip(max=self.threads - 1)])
+
+
+class Round(FirstRound):
+    """Any round of one loop, by the way that the last thread takes. What depends on data is taken to be zero."""
+
+    def __init__(self, analysis: Analysis, block: Block, loop: Loop | None, before: "Round | None" = None) -> None:
+        super().__init__(analysis, block, ())
+        self._block, self._loop, self._before = block, loop, before
+
+    def known(self, value: Value) -> Numbers:
+        numbers = self.of(value)
+        assert numbers is not None
+        return numbers
+
+    def following(self) -> "Round":
+        return Round(self._analysis, self._block, self._loop, self)
+
+    def _leaf(self, value: Value) -> Numbers:
+        loop = self._loop
+        if value.op is Form.PHI and loop and value.site in loop.blocks:
+            incoming = self._analysis.phi_of[value].incoming
+            if value.site == loop.header and self._before:
+                return self._before.known(incoming[self._before._way_to(loop.header, loop.header) or loop.latches[0]])
+            function = self._analysis.flow.function_of[loop.header]
+            if value.site and not function.returning(value.site):
+                source = self._way_to(value.site, function.dominators.parent[value.site])
+                return self.known(self._start_of(value) if source is None else incoming[source])
+        found = super()._leaf(value)
+        return number(0) if found is None else found
+
+    def _way_to(self, target: int, block: int) -> int | None:
+        """The block from which the way that starts at `block` enters the target. Inner loops go round once."""
+        function = self._analysis.flow.function_of[target]
+        entries = [at for at in function.blocks[target].predecessors if function.dominators.dominates(block, at)]
+        between = function.body(block, entries)
+        while len(entries) > 1:
+            successors = function.blocks[block].successors
+            ways = [
+                at for at in successors if at == target or (at in between and function.rank[at] > function.rank[block])
+            ]
+            if not ways:
+                return None
+            is_choice = len(ways) == len(successors) == 2
+            way = ways[not self.known(self._analysis.conditions[block])[-1]] if is_choice else ways[0]
+            if way == target:
+                return block
+            block = way
+        return entries[0] if entries else None

@@ -10,7 +10,7 @@ from delid.sass.ir.primitives import Op
 from delid.sass.ssa.linear import linear_form
 from delid.sass.ssa.values import Form, Value
 
-_COMBINATIONS: dict[Op | Form, str] = {
+COMBINATIONS: dict[Op | Form, str] = {
     **dict.fromkeys((Op.FADD, Op.ADD), "sum"),
     **dict.fromkeys((Op.FMAX, Op.MAX), "max"),
     **dict.fromkeys((Op.FMIN, Op.MIN), "min"),
@@ -52,11 +52,11 @@ def _shuffle_of(value: Value) -> tuple[Value, Value] | None:
 
 
 def _round(value: Value) -> _Round | None:
-    if value.op not in _COMBINATIONS:
+    if value.op not in COMBINATIONS:
         return None
     for own, other in (value.args, value.args[::-1]):
         if (found := _shuffle_of(other)) and found[1] is plain(own):
-            return _Round(plain(own), found[0], _COMBINATIONS[value.op])
+            return _Round(plain(own), found[0], COMBINATIONS[value.op])
     return None
 
 
