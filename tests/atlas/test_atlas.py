@@ -33,7 +33,7 @@ def folder(atlas, tmp_path_factory):
 def assert_links_lead_somewhere(folder):
     reached = set()
     for page in [*folder.rglob("*.md"), *folder.rglob("*.html")]:
-        pattern = r"\]\(([^)\s]+\.(?:md|svg))\)" if page.suffix == ".md" else r'href="([^#"]+)"'
+        pattern = r"\]\(([^)\s]+\.(?:md|svg))[#)]" if page.suffix == ".md" else r'href="([^#"]+)'
         reached |= {(page.parent / unquote(link)).resolve() for link in re.findall(pattern, page.read_text("utf-8"))}
     assert reached == {path.resolve() for path in folder.rglob("*") if path.is_file()}
 
@@ -41,7 +41,8 @@ def assert_links_lead_somewhere(folder):
 def test_every_operator_computes_the_same_on_both_chips(atlas):
     assert len(atlas.notes) == sum(map(len, FAMILIES.values())) >= 25
     for note in atlas.notes:
-        assert note.trial.on_gpu[note.name].error < 1e-5, note.name
+        # Flash attention rounds its weights to fp16.
+        assert note.trial.on_gpu[note.name].error < (1e-3 if "flash" in note.name else 1e-5), note.name
         assert max(each.error for each in (*note.trial.on_gpu.values(), note.trial.on_ane)) < 5e-3, note.name
         assert all(instruction.meaning for instruction in note.explanation.instructions), note.name
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -60,4 +61,5 @@ def compile_graph(graph: Graph, chip: Chip, annotations: Annotations, progress: 
     graph = fuse(recognise(share_codes(graph, keep_apart), keep_apart), keep_apart, is_activation)
     lowered = lower(graph, chip, annotations, exact, progress)
     image, plan = link(graph, lowered, chip, annotations.states, progress)
-    return Program(image, plan, chip)
+    operators = tuple(replace(each, module=annotations.modules.get(each.name, "")) for each in plan.operators)
+    return Program(image, replace(plan, operators=operators), chip)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delid.sass.architecture import sm_of
+
 Shape = tuple[int, ...]
 Doubles = NDArray[np.float64]
 
@@ -18,6 +20,11 @@ _BLOCK, _WARP, _TILE = 256, 32, 16
 _SIDE = 256
 _CHANNELS, _IMAGE = 32, 66
 _TOKENS = 128
+_LARGE, _LARGE_TILE = 768, 64
+_ATTENTION = (
+    "keys = Transpose(k); scores = MatMul(q, keys); scaled = Mul(scores, scale); "
+    "weights = Softmax(scaled); y = MatMul(weights, v)"
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,11 @@ class Operator:
     """For a function of one number that the chips only approximate."""
     variants: tuple[str, ...] = ()
     """Other kernels that are meant to compute the same, with a thread for each element."""
+    takes_halves: bool = False
+    """Its kernel's inputs are fp16."""
+    box: Shape | None = None
+    """If its kernel takes the inputs as tensor maps: the tile that one copy moves."""
+    shared_bytes: int = 0
 
     @property
     def is_function_of_one_number(self) -> bool:
@@ -59,6 +71,11 @@ def _by_row(name: str, simpler: str, graph: str, inputs: str = "x", *scalars: fl
 def _by_tile(name: str, simpler: str, graph: str, inputs: str) -> Operator:
     shapes = dict.fromkeys(inputs.split(), (_SIDE, _SIDE))
     return Operator(name, simpler, graph, shapes, (_SIDE // _TILE,) * 2, (_TILE,) * 2, (_SIDE,))
+
+
+def _tuned_gemm(name: str, simpler: str, threads: int, **more: Any) -> Operator:
+    shapes, grid = dict.fromkeys("xw", (_LARGE, _LARGE)), (_LARGE // _LARGE_TILE,) * 2
+    return Operator(name, simpler, "y = MatMul(x, w)", shapes, grid, (threads,), (_LARGE,), **more)
 
 
 def _by_window(name: str, simpler: str, graph: str, weights: Shape | None, *scalars: int) -> Operator:
@@ -134,6 +151,7 @@ FAMILIES: Mapping[str, tuple[Operator, ...]] = {
         ),
         _by_tile("matmul_f32", "matvec_f32", "y = MatMul(x, w)", "x w"),
         _by_tile("matmul_tiled_f32", "matmul_f32", "y = MatMul(x, w)", "x w"),
+        _tuned_gemm("gemm_registers_f32", "matmul_tiled_f32", 64),
     ),
     "07_convolution": (
         _by_window("max_pool_f32", "relu_f32", "y = MaxPool<kernel_shape=[3, 3]>(x)", None),
@@ -144,8 +162,7 @@ FAMILIES: Mapping[str, tuple[Operator, ...]] = {
         Operator(
             "attention_f32",
             "online_softmax_f32",
-            "keys = Transpose(k); scores = MatMul(q, keys); scaled = Mul(scores, scale); "
-            "weights = Softmax(scaled); y = MatMul(weights, v)",
+            _ATTENTION,
             dict.fromkeys("qkv", (_TOKENS, _WARP)),
             (_TOKENS,),
             (_WARP,),
@@ -153,5 +170,29 @@ FAMILIES: Mapping[str, tuple[Operator, ...]] = {
             {"scale": _SCALE},
         ),
     ),
+    "09_tensor_cores": (
+        _tuned_gemm("gemm_tensor_f16", "gemm_registers_f32", 128, takes_halves=True),
+        Operator(
+            "flash_attention_f16",
+            "gemm_tensor_f16",
+            _ATTENTION,
+            dict.fromkeys("qkv", (_LARGE, _LARGE_TILE)),
+            (_LARGE // _LARGE_TILE,),
+            (128,),
+            (_LARGE, 1 / 8),
+            {"scale": 1 / 8},
+            takes_halves=True,
+        ),
+    ),
+    "10_hopper": (
+        _tuned_gemm("gemm_tma_f16", "gemm_tensor_f16", 160, takes_halves=True, box=(64, 64), shared_bytes=1 << 16),
+    ),
 }
 """By the name of the file that holds their kernels."""
+
+
+def arch_for(family: str, wanted: str | None) -> str | None:
+    """Some kernels use instructions that not every architecture has."""
+    if family == "10_hopper":
+        return "sm_90a"
+    return "sm_80" if family == "09_tensor_cores" and wanted and sm_of(wanted) < 80 else wanted

@@ -13,8 +13,9 @@ import numpy as np
 
 from delid import sass
 from delid.ane.chips import load_chip
-from delid.atlas.catalogue import FAMILIES, Operator
+from delid.atlas.catalogue import FAMILIES, Operator, arch_for
 from delid.atlas.primitives import ARCHITECTURES, FAST_MATH, Primitives, survey
+from delid.atlas.titles import title_of
 from delid.atlas.trial import Trial, try_operator
 from delid.core.errors import DelidError, InputError, ToolchainError
 from delid.core.progress import Progress
@@ -66,6 +67,10 @@ class Note:
         return self.explanation.code.name
 
     @property
+    def title(self) -> str:
+        return title_of(self.page, self.name) if self.trial else self.name
+
+    @property
     def family(self) -> str:
         return self.page.partition("/")[0]
 
@@ -89,7 +94,7 @@ def built_in(settings: Settings, progress: Progress) -> Atlas:
 
     @cache
     def module(family: str, *more: str) -> Module:
-        loaded = sass.load(_KERNELS / f"{family}.cu", settings.arch, [*settings.options, *more])
+        loaded = sass.load(_KERNELS / f"{family}.cu", arch_for(family, settings.arch), [*settings.options, *more])
         prepare(loaded)
         return loaded
 

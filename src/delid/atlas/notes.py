@@ -1,14 +1,15 @@
 """The page of one operator, and the index of all."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from delid.ane.explain import explain
-from delid.atlas import patterns
+from delid.atlas import glossary, patterns
 from delid.atlas.collection import Atlas, Note
 from delid.atlas.primitives import arithmetic_of
 from delid.atlas.side_by_side import ane_work, on_both_chips
+from delid.atlas.titles import title_of
 from delid.core.version import __version__
 from delid.report.ane import explain as ane_explain
 from delid.report.ane.program import provenance
@@ -19,12 +20,26 @@ from delid.report.sass import proof as sass_proof
 from delid.sass.diff.comparison import KernelDifference
 from delid.sass.explain import Explanation
 
+_INTRODUCTION = (
+    "What does an operator become on the chip? Each note takes one operator to an NVIDIA GPU, as SASS, and to Apple's "
+    "Neural Engine, as tasks. It shows the code, how exact the result is, and how long it is predicted to take.",
+    "The notes go from simple to tuned, and each is compared with a simpler one, so start with the copy. "
+    "The patterns at the end collect the idioms that recur. Everything ran on a CPU, and no time was measured.",
+)
+_INTRODUCTION_OF_A_FOLDER = (
+    "Each note explains the SASS of one kernel, and compares it with the nearest simpler one. "
+    "The patterns at the end collect the idioms that recur.",
+)
 
-def note_page(note: Note, pages: Collection[str]) -> Document:
-    """`pages` are those that exist, and so can be linked."""
+
+def note_page(note: Note, titles: Mapping[str, str]) -> Document:
+    """`titles` has the pages that exist, and so can be linked."""
     seen = sorted({patterns.page_of(sighting.idiom) for sighting in patterns.sightings_in(note)})
-    related = [Link(f"Simpler: {note.simpler}", f"../{note.simpler}")] if note.simpler in pages else []
-    blocks: list[Block] = [Bullets([*related, *(Link(page, f"../{page}") for page in seen)])] if related or seen else []
+    related = [Link(f"Idioms: {titles[page]}", f"../{page}") for page in seen]
+    if note.simpler and note.simpler in titles:
+        related.insert(0, Link(f"Simpler: {titles[note.simpler]}", f"../{note.simpler}"))
+    blocks: list[Block] = [Bullets(related)] if related else []
+    blocks += (Paragraph(each.text) for each in note.explanation.structure[:1])
     on_ane = explain(note.trial.program) if note.trial else None
     if note.trial and on_ane:
         blocks += on_both_chips(note.trial, on_ane)
@@ -36,7 +51,7 @@ def note_page(note: Note, pages: Collection[str]) -> Document:
         blocks += [Heading("The code", level=3), *_comparison(difference), *_analysis(variant)]
     if on_ane:
         blocks += [Heading("On the Neural Engine"), *provenance(on_ane.program), *_demoted(ane_explain.details(on_ane))]
-    return Document(note.name, blocks)
+    return Document(f"{note.title}: `{note.name}`" if note.title != note.name else note.name, blocks)
 
 
 def _analysis(explanation: Explanation) -> list[Block]:
@@ -55,10 +70,15 @@ def _demoted(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def index_page(atlas: Atlas, pattern_pages: Iterable[str]) -> Document:
     options = f", with `{' '.join(atlas.options)}`" if atlas.options else ""
-    blocks: list[Block] = [Paragraph(f"Built by delid {__version__} from its own compiles and runs{options}.")]
+    is_built_in = any(note.trial for note in atlas.notes)
+    blocks: list[Block] = [
+        *map(Paragraph, _INTRODUCTION if is_built_in else _INTRODUCTION_OF_A_FOLDER),
+        Bullets([Link("Glossary", glossary.PAGE)]),
+        Paragraph(f"Built by delid {__version__} from its own compiles and runs{options}.", "note"),
+    ]
     for family, notes in itertools.groupby(sorted(atlas.notes, key=lambda n: n.family), lambda note: note.family):
-        blocks += [Heading(family), _family_table(list(notes))]
-    blocks += [Heading("Patterns"), Bullets([Link(page, page) for page in pattern_pages])]
+        blocks += [Heading(title_of(family) if is_built_in else family), _family_table(list(notes))]
+    blocks += [Heading("Patterns"), Bullets([Link(title_of(page), page) for page in pattern_pages])]
     if atlas.skipped:
         blocks += [Heading("Files that could not be read"), skipped_files(atlas)]
     return Document("Operator atlas", blocks)
@@ -70,7 +90,7 @@ def skipped_files(atlas: Atlas) -> Table:
 
 def _family_table(notes: list[Note]) -> Table:
     columns = [Column("Operator"), Column("Arithmetic on the GPU", "code")]
-    rows = [[Link(note.name, note.page), arithmetic_of(note.explanation)] for note in notes]
+    rows = [[Link(note.title, note.page), arithmetic_of(note.explanation)] for note in notes]
     if notes[0].trial:
         columns.append(Column("Tasks on the Neural Engine"))
     for row, note in zip(rows, notes, strict=True):

@@ -1,14 +1,17 @@
 """The pattern pages: each idiom that the kernels show, and the table of expressions and primitives."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from delid.atlas.collection import PATTERNS, Note
 from delid.atlas.primitives import EXPRESSIONS, Primitives
+from delid.atlas.titles import title_of
 from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Link, Paragraph, Table
 from delid.sass.explain import Explanation
 from delid.sass.explain.result import Idiom
+from delid.sass.instruction import SourceLine
 
 PRIMITIVES_PAGE = f"{PATTERNS}/primitives"
 
@@ -17,11 +20,18 @@ _PAGES = {
     "indexing": ("thread-index", "bounds-check", "wide-address", "grid-stride", "64-bit"),
     "integer_division": ("integer-division", "division-by-constant"),
     "arithmetic_f32": ("fma", "float-division", "square-root", "rsqrt", "reciprocal", "hfma2-constant", "fp64"),
-    "transcendental_f32": ("approximation", "exp"),
-    "memory": ("vector-access", "async-copy"),
+    "transcendental_f32": ("approximation", "exp", "log", "tanh", "erf", "sine", "power"),
+    "memory": ("vector-access", "async-copy", "bulk-copy", "atomic"),
     "warp": ("warp-", "tensor-core"),
 }
 """The idioms of each page, by the start of their codes."""
+_SIGNS = {
+    **dict.fromkeys(("branchless", "clamp", "saturate"), r"\?|\bif\b|max|min|saturate"),
+    **dict.fromkeys(("branch", "select", "predication", "bounds-check"), r"\?|\b(if|for|while)\b"),
+    "jump-table": r"\bswitch\b",
+    "fma": r"\*|fma",
+}
+"""What a line of source must have, by the start of an idiom's code."""
 _MOST_NOTES = 3
 
 
@@ -50,20 +60,14 @@ def by_page(notes: Sequence[Note]) -> dict[str, dict[str, list[Sighting]]]:
 
 
 def pattern_page(page: str, idioms: Mapping[str, Sequence[Sighting]]) -> Document:
-    return Document(page, [block for title, seen in idioms.items() for block in _pattern(title, seen)])
+    return Document(title_of(page), [block for title, seen in idioms.items() for block in _pattern(title, seen)])
 
 
 def _pattern(title: str, seen: Sequence[Sighting]) -> Iterator[Block]:
     # The shortest kernel shows it most plainly.
-    example = min(seen, key=lambda each: (len(each.explanation.instructions), len(each.idiom.addresses)))
+    example = min(seen, key=lambda it: (not _source_of(it), len(it.explanation.instructions), len(it.idiom.addresses)))
     instructions = [each for each in example.explanation.instructions if each.address in example.idiom.addresses]
-    places = {(each.source.file, each.source.line) for each in instructions if each.source}
-    lines = [
-        line.strip()
-        for excerpt in example.explanation.source
-        for number, line in enumerate(excerpt.text.split("\n"), excerpt.first_line)
-        if (excerpt.file, number) in places
-    ]
+    lines = _source_of(example)
     yield Heading(title)
     if form := "\n".join(lines) or example.idiom.usual_source:
         yield Heading("CUDA form" if lines else "Usual CUDA form", 3)
@@ -74,9 +78,23 @@ def _pattern(title: str, seen: Sequence[Sighting]) -> Iterator[Block]:
     yield Heading("Meaning", 3)
     yield Code(example.idiom.expression, "cpp")
     yield Heading("Seen in", 3)
-    yield Bullets([Link(note.page, f"../{note.page}") for note in dict.fromkeys(each.note for each in seen)])
+    yield Bullets([Link(note.title, f"../{note.page}") for note in dict.fromkeys(each.note for each in seen)])
     yield Heading("Notes", 3)
     yield Bullets(list(dict.fromkeys(each.idiom.detail for each in (example, *seen)))[:_MOST_NOTES])
+
+
+def _source_of(sighting: Sighting) -> list[str]:
+    """Its lines, if they show it. The compiler also makes branches and selects for lines that have no condition."""
+    explanation, idiom = sighting.explanation, sighting.idiom
+    places = {each.source for each in explanation.instructions if each.address in idiom.addresses}
+    lines = [
+        line.strip()
+        for excerpt in explanation.source
+        for number, line in enumerate(excerpt.text.split("\n"), excerpt.first_line)
+        if SourceLine(excerpt.file, number) in places
+    ]
+    sign = next((sign for start, sign in _SIGNS.items() if idiom.code.startswith(start)), "")
+    return [each for each in lines if re.search(sign, each)]
 
 
 def primitives_page(primitives: Primitives) -> Document:
@@ -95,4 +113,4 @@ def primitives_page(primitives: Primitives) -> Document:
         "Each expression was compiled alone, on `float` values. Moves, slow paths and modifiers such as `.FTZ`, "
         "which fast math adds, are left out."
     )
-    return Document("Expressions and their primitives", [Paragraph(method), Table(columns, rows)])
+    return Document(title_of(PRIMITIVES_PAGE), [Paragraph(method), Table(columns, rows)])

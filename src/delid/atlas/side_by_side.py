@@ -31,6 +31,7 @@ def on_both_chips(trial: Trial, ane: AneExplanation) -> Iterator[Block]:
     yield Heading("On both chips")
     yield Paragraph(f"Both ran in delid on the same random {inputs}. The model is `{trial.operator.graph}`.")
     yield _overview(trial, ane)
+    yield Paragraph(trial.estimate.notes[0], "note")
     if trial.on_ane.specials:
         yield from _special_values(trial)
     if trial.operator.exact:
@@ -55,6 +56,8 @@ def _overview(trial: Trial, ane: AneExplanation) -> Table:
         f"`{name}` = {task.fields[name]}" for task in ane.tasks.values() for name in _MODES if name in task.fields
     )
     on_ane = f"{quantity(estimate.device_seconds, 's')}, bound by {estimate.total.bound}" if estimate.tasks else "none"
+    if estimate.cpu_operators:
+        on_ane = "untimed, as it runs on the CPU" if not estimate.tasks else f"{on_ane}, without the CPU's part"
     becomes = [f"`{opcodes}`" if opcodes else "loads and stores only" for opcodes in trial.opcodes.values()]
     if len(becomes) > 1:
         becomes = [f"{label}: {text}" for label, text in zip(trial.opcodes, becomes, strict=True)]
@@ -62,9 +65,10 @@ def _overview(trial: Trial, ane: AneExplanation) -> Table:
     rows = [
         ("Becomes", "\n".join(becomes), "\n".join(ane_work(ane))),
         ("Chosen by", "the opcode", "\n".join(modes) or "modes that are all 0" if ane.tasks else "no task"),
-        ("Largest error against fp32", *errors),
+        ("Largest error against fp32, as a share of the largest result", *errors),
         ("Bytes of DRAM traffic", f"{sum(profile.footprint):,}", f"{estimate.total.dram_bytes:,}"),
-        ("Time on the chip", f"at least {quantity(profile.seconds, 's')}, bound by {profile.bound}", on_ane),
+        ("Predicted time", f"{quantity(trial.estimate.seconds, 's')}, with the launch", on_ane),
+        ("Lower bound", f"{quantity(profile.seconds, 's')}, by {profile.bound}", ""),
     ]
     titles = (
         "",
@@ -104,11 +108,13 @@ def _rooflines(trial: Trial) -> Iterator[Block]:
     yield Heading("Rooflines", 3)
     if kind := profile.main_type:
         roof = Roof(f"{profile.model.name}, {kind}", profile.model.peak(kind), profile.model.bytes_per_second)
-        point = Point(name, profile.intensity, profile.total.operations[kind] / profile.seconds)
+        point = Point(name, profile.intensity, profile.total.operations[kind] / trial.estimate.seconds)
         yield _placed("GPU", [roof], point)
     else:
         yield Paragraph(f"GPU: {_NO_ARITHMETIC}")
-    if operations := estimate.total.operations:
+    if estimate.cpu_operators:
+        yield Paragraph("Neural Engine: work that falls to the CPU has no place on this chip's roofline.")
+    elif operations := estimate.total.operations:
         point = Point(name, estimate.total.intensity, operations / estimate.device_seconds)
         yield _placed("Neural Engine", roofs(estimate.chip), point)
     else:

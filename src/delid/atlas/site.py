@@ -6,13 +6,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from delid.atlas import notes, patterns
+from delid.atlas import glossary, notes, patterns
 from delid.atlas.collection import Atlas
+from delid.atlas.titles import title_of
 from delid.core.files import write_atomically
 from delid.core.guard import check_output
 from delid.core.progress import Progress
 from delid.core.words import printable
-from delid.report.document import Block, Bullets, Document, Figure, Link, Paragraph
+from delid.report.document import Block, Bullets, Document, Figure, Heading, Link, Paragraph, PlainOnly
 from delid.report.html import to_html
 from delid.report.markdown import to_markdown
 
@@ -27,13 +28,15 @@ def write(atlas: Atlas, folder: Path, progress: Progress) -> list[str]:
     for page, idioms in patterns.by_page(atlas.notes).items():
         pages[page] = partial(patterns.pattern_page, page, idioms)
     pages[_INDEX] = partial(notes.index_page, atlas, list(pages))
+    titles = {page: title_of(page) for page in pages} | {note.page: note.title for note in atlas.notes}
+    pages[glossary.PAGE] = glossary.glossary_page
     for note in atlas.notes:
-        pages[note.page] = partial(notes.note_page, note, pages)
+        pages[note.page] = partial(notes.note_page, note, titles)
     for page, suffix in itertools.product(pages, (".md", ".html")):
         check_output(folder / f"{page}{suffix}")
     for done, (page, document) in enumerate(pages.items()):
         progress("Writing pages", done, len(pages))
-        _write_page(folder / page, document() if page == _INDEX else _with_way_back(document()))
+        _write_page(folder / page, _with_links(document(), page))
     return sorted(pages)
 
 
@@ -46,10 +49,19 @@ def summary(atlas: Atlas, folder: Path, pages: Sequence[str]) -> Document:
     return Document("Operator atlas", blocks)
 
 
-def _with_way_back(document: Document) -> Document:
-    first, *rest = document.blocks
-    items, blocks = (first.items, rest) if isinstance(first, Bullets) else ((), document.blocks)
-    return replace(document, blocks=[Bullets([Link("All operators", f"../{_INDEX}"), *items]), *blocks])
+def _with_links(document: Document, page: str) -> Document:
+    """To the index, to the glossary, and in Markdown to the parts of a long page."""
+    root, (first, *rest) = "../" * page.count("/"), document.blocks
+    items, blocks = (first.items, rest) if isinstance(first, Bullets) else ((), list(document.blocks))
+    if len(parts := [each.text for each in blocks if isinstance(each, Heading) and each.level == 2]) > 2:
+        contents = Bullets([Link(each, page.rpartition("/")[2], each) for each in dict.fromkeys(parts)])
+        blocks.insert(0, PlainOnly([Paragraph("Contents:"), contents]))
+    if page == glossary.PAGE:
+        return replace(document, blocks=[Bullets([Link("All operators", _INDEX)]), *blocks])
+    if page != _INDEX:
+        ways = [Link("All operators", root + _INDEX), Link("Glossary", root + glossary.PAGE)]
+        document = replace(document, blocks=[Bullets([*ways, *items]), *blocks])
+    return replace(document, terms=glossary.term_links(root))
 
 
 def _write_page(stem: Path, document: Document) -> None:

@@ -17,7 +17,10 @@ from delid.sass.code import KernelCode
 from delid.sass.emulator.device import Device, Options
 from delid.sass.emulator.observers import Observers
 from delid.sass.emulator.results import Outcome
+from delid.sass.emulator.runtime.geometry import shape_of
 from delid.sass.explain import explain
+from delid.sass.gpu import TensorMap
+from delid.sass.perf.estimate import KernelEstimate, estimate_on
 from delid.sass.perf.gpus import model_for
 from delid.sass.perf.profile import Profile, profile
 
@@ -46,6 +49,7 @@ class Behaviour:
 class Trial:
     operator: Operator
     profile: Profile
+    estimate: KernelEstimate
     program: ane.Program
     curve: Doubles
     opcodes: Mapping[str, str]
@@ -68,9 +72,9 @@ def try_operator(operator: Operator, kernels: Mapping[str, KernelCode], chip: st
     def on_gpu(code: KernelCode) -> Behaviour:
         def run(inputs: Feed) -> Array:
             result: Array = np.zeros_like(expected)
-            arguments = [*inputs.values(), result, *operator.scalars]
+            arguments, counting = _arguments(operator, inputs, result), Options(Observers(count=True))
             outcomes.append(
-                Device().launch(code, operator.grid, operator.block, arguments, 0, Options(Observers(count=True)))
+                Device().launch(code, operator.grid, operator.block, arguments, operator.shared_bytes, counting)
             )
             return result
 
@@ -81,10 +85,31 @@ def try_operator(operator: Operator, kernels: Mapping[str, KernelCode], chip: st
 
     behaviours = {label: on_gpu(code) for label, code in kernels.items()}
     counted = profile(outcomes[0], model_for(outcomes[0].plan.code.sm))
+    shape, arguments = (
+        shape_of(operator.grid, operator.block, operator.shared_bytes, None),
+        _arguments(operator, feed, expected.copy()),
+    )
+    estimate = estimate_on(Device(), counted.code, shape, arguments, counted.model, None)
     opcodes = {label: arithmetic_of(explain(code)) for label, code in kernels.items()}
     return Trial(
-        operator, counted, program, curve, opcodes, behaviours, _observe(operator, on_ane, feed, expected, curve)
+        operator,
+        counted,
+        estimate,
+        program,
+        curve,
+        opcodes,
+        behaviours,
+        _observe(operator, on_ane, feed, expected, curve),
     )
+
+
+def _arguments(operator: Operator, inputs: Feed, result: Array) -> list[object]:
+    arrays = [each.astype(np.float16) if operator.takes_halves else each for each in inputs.values()]
+    return [
+        *(TensorMap(each, operator.box, swizzle=128) if operator.box else each for each in arrays),
+        result,
+        *operator.scalars,
+    ]
 
 
 def _observe(

@@ -4,17 +4,31 @@ import re
 from urllib.parse import quote
 
 from delid.core.words import printable
-from delid.report.document import Block, Bullets, Code, Column, Document, Figure, Heading, Link, Paragraph, Table, spans
+from delid.report.document import (
+    Bullets,
+    Code,
+    Column,
+    Document,
+    Figure,
+    Heading,
+    Link,
+    Paragraph,
+    PlainBlock,
+    Table,
+    anchor,
+    plain_blocks,
+    spans,
+)
 
 _MARKUP = re.compile(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
 
 
 def to_markdown(document: Document) -> str:
-    parts = [_block(block) for block in (Heading(document.title, 1), *document.blocks)]
+    parts = [_block(block) for block in (Heading(document.title, 1), *plain_blocks(document.blocks))]
     return printable("\n\n".join(filter(None, parts))) + "\n"
 
 
-def _block(block: Block) -> str:
+def _block(block: PlainBlock) -> str:
     match block:
         case Heading(text, level):
             return f"{'#' * level} {_prose(text)}"
@@ -47,7 +61,7 @@ def _cell(column: Column, text: str) -> str:
 
 def _prose(text: str) -> str:
     if isinstance(text, Link):
-        return f"[{_prose(str(text))}]({quote(text.page)}.md)"
+        return f"[{_prose(str(text))}]({quote(text.page)}.md{f'#{anchor(text.section)}' if text.section else ''})"
     pieces = (_code(piece) if is_code else _MARKUP.sub(r"\\\g<0>", piece) for piece, is_code in spans(text))
     return "<br>".join("".join(pieces).splitlines())
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from delid.report.quantities import plain, quantity
-from delid.report.svg import COLOURS, element, label, picture, rule, tooltip
+from delid.report.svg import COLOURS, KEY_LINE, element, key_line, label, picture, rule, tooltip
 
 _WIDTH = 720
 _ROOFLINE_LEFT, _ROOFLINE_TOP, _ROOFLINE_BOTTOM, _RIGHT = 84, 12, 320, 704
 _LANES_LEFT, _LANE_HEIGHT, _STRIPS_HEIGHT = 110, 26, 384
-_LABELLED_POINTS = 4
+_THINNEST = 2.0
+_MOST_NUMBERED, _DOT_RADIUS = 20, 7
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Point:
     """Operations for each byte."""
     operations_per_second: float
     share: float = 1.0
-    """Of the whole time. It sets the size of the mark, and which points get a label."""
+    """Of the whole time. It sets the size of the mark, and its place in the key."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,16 @@ def roofline(roofs: Sequence[Roof], points: Sequence[Point]) -> str:
             element("rect", x=_ROOFLINE_LEFT, y=legend_y - 6, width=18, height=3, fill=colour),
             label(_ROOFLINE_LEFT + 26, legend_y, f"{roof.name}: {limits}, ridge at {plain(roof.ridge)}", "start"),
         ]
-    return picture(_WIDTH, _ROOFLINE_BOTTOM + 50 + 18 * len(roofs), "Roofline", [*parts, *_marks(shown, x, y)])
+    dots, bottom = _dots(shown, x, y), _ROOFLINE_BOTTOM + 46 + 18 * len(roofs)
+    for number, dot in enumerate(dots, 1):
+        parts += _mark(dot, number if number <= _MOST_NUMBERED else None)
+        if number <= _MOST_NUMBERED:
+            parts += key_line(_ROOFLINE_LEFT, bottom + KEY_LINE * number, number, dot.points[0].name, dot.remark)
+    if others := dots[_MOST_NUMBERED:]:
+        share = sum(dot.share for dot in others)
+        rest = f"The {len(others)} small dots have {share:.0%} of the time. Point at one for its name."
+        parts.append(label(_ROOFLINE_LEFT + 8, bottom + KEY_LINE * (_MOST_NUMBERED + 1), rest, "start"))
+    return picture(_WIDTH, bottom + 8 + KEY_LINE * min(len(dots), _MOST_NUMBERED + 1), "Roofline", parts)
 
 
 def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
@@ -112,11 +122,13 @@ def timeline(lanes: Sequence[str], spans: Sequence[Span]) -> str:
     parts = [label(_LANES_LEFT - 8, _LANE_HEIGHT * row + 19, lane, "end") for row, lane in enumerate(lanes)]
     parts += _time_axis(end, scale, 0, bottom)
     for row, lane in enumerate(lanes):
-        for span in _merged([span for span in spans if span.lane == lane and span.seconds], 1 / scale):
-            box = {"x": _LANES_LEFT + span.start * scale, "width": max(span.seconds * scale, 0.5), "height": 20}
+        for span in _merged([span for span in spans if span.lane == lane and span.seconds], _THINNEST / scale):
+            box = {"x": _LANES_LEFT + span.start * scale, "width": max(span.seconds * scale, _THINNEST)}
             hint = tooltip(f"{span.name}: {quantity(span.seconds, 's')}")
             fill = COLOURS[(row if span.colour is None else span.colour) % len(COLOURS)]
-            parts.append(element("rect", hint, y=_LANE_HEIGHT * row + 4, fill=fill, **box))
+            # A sliver would vanish, so a short span keeps its area by being lower.
+            height = max(20 * min(span.seconds * scale / _THINNEST, 1.0), 3.0)
+            parts.append(element("rect", hint, y=_LANE_HEIGHT * row + 24 - height, height=height, fill=fill, **box))
     return picture(_WIDTH, bottom + 24, "Timeline", parts)
 
 
@@ -184,18 +196,48 @@ def _log_grid(x: _LogAxis, y: _LogAxis) -> Iterator[str]:
     yield label((x.start + x.end) / 2, y.start + 34, "operations for each byte of DRAM traffic")
 
 
-def _marks(points: Sequence[Point], x: _LogAxis, y: _LogAxis) -> Iterator[str]:
-    labelled: list[tuple[float, float]] = []
+@dataclass(frozen=True)
+class _Dot:
+    x: float
+    y: float
+    points: list[Point]
+
+    @property
+    def share(self) -> float:
+        return sum(point.share for point in self.points)
+
+    @property
+    def remark(self) -> str:
+        others = f"with {len(self.points) - 1} more, " if self.points[1:] else ""
+        first = self.points[0]
+        return (
+            f"{others}{self.share:.0%} of the time"
+            if first.share < 1
+            else quantity(first.operations_per_second, "OP/s")
+        )
+
+
+def _dots(points: Sequence[Point], x: _LogAxis, y: _LogAxis) -> list[_Dot]:
+    """Points that would cover each other share a dot. The largest comes first."""
+    dots: list[_Dot] = []
     for point in sorted(points, key=lambda point: -point.share):
-        cx, cy, radius = x(point.intensity), y(point.operations_per_second), 3 + 6 * math.sqrt(point.share)
-        hint = f"{point.name}: {plain(point.intensity)} a byte, {quantity(point.operations_per_second, 'OP/s')}"
-        yield element("circle", tooltip(hint), cx=cx, cy=cy, r=radius, fill=COLOURS[0], opacity="0.65")
-        apart = all(abs(cx - a) > 190 or abs(cy - b) > 14 for a, b in labelled)
-        if apart and len(labelled) < _LABELLED_POINTS and point.share >= 0.01:
-            labelled.append((cx, cy))
-            name = point.name if len(point.name) <= 28 else f"…{point.name[-27:]}"
-            # Below and to the right there is no roof to cross.
-            yield label(min(cx + radius, x.end - 6.5 * len(name)), cy + radius + 11, name, "start")
+        at = x(point.intensity), y(point.operations_per_second)
+        dot = next((each for each in dots if math.dist(at, (each.x, each.y)) < 2 * _DOT_RADIUS), None)
+        if dot is None:
+            dots.append(dot := _Dot(*at, []))
+        dot.points.append(point)
+    return sorted(dots, key=lambda dot: -dot.share)
+
+
+def _mark(dot: _Dot, number: int | None) -> Iterator[str]:
+    hints = [
+        f"{point.name}: {plain(point.intensity)} a byte, {quantity(point.operations_per_second, 'OP/s')}"
+        for point in dot.points[:_MOST_NUMBERED]
+    ]
+    radius = _DOT_RADIUS + 4 * math.sqrt(dot.share) if number else 3
+    yield element("circle", tooltip("\n".join(hints)), cx=dot.x, cy=dot.y, r=radius, fill=COLOURS[0], opacity="0.85")
+    if number:
+        yield label(dot.x, dot.y + 3.5, str(number), fill="#fff", font_size=10, font_weight=600, pointer_events="none")
 
 
 def _ticks(low: float, high: float, most: int) -> list[float]:
@@ -206,7 +248,7 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
 
 
 def _merged(spans: Sequence[Span], pixel: float) -> Iterator[Span]:
-    """Spans that start within a pixel become one of their total length, which bounds the size of the picture."""
+    """Spans that start within `pixel` become one of their total length, which bounds the size of the picture."""
     group: list[Span] = []
     for span in (*sorted(spans, key=lambda span: span.start), None):
         if group and (span is None or span.start - group[0].start >= pixel or span.seconds >= pixel):

@@ -5,7 +5,19 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from delid.core.words import printable
-from delid.report.document import Block, Bullets, Code, Column, Document, Figure, Heading, Paragraph, Table, spans
+from delid.report.document import (
+    Block,
+    Bullets,
+    Code,
+    Column,
+    Document,
+    Figure,
+    Heading,
+    Paragraph,
+    Table,
+    plain_blocks,
+    spans,
+)
 
 _TONES = {"plain": "", "good": "green", "note": "dim", "warning": "yellow", "error": "red"}
 
@@ -13,7 +25,7 @@ _TONES = {"plain": "", "good": "green", "note": "dim", "warning": "yellow", "err
 def to_terminal(document: Document) -> RenderableType:
     parts: list[RenderableType] = [_prose(document.title, "bold underline")]
     previous: Block | None = None
-    for block in document.blocks:
+    for block in plain_blocks(document.blocks):
         if not isinstance(block, Figure):
             parts += [_block(block)] if isinstance(previous, Heading) else ["", _block(block)]
             previous = block

@@ -185,7 +185,7 @@ def test_a_truncated_stream_is_refused(length, size, count):
 
 def test_an_operation_is_put_in_words_with_its_assumptions():
     centred = Elementwise(Source(X), CHAIN, SHAPE, Source(L2(0, Strides()), Axis.W), negate_second=True, scale=2)
-    assert describe(centred) == "planar (a − b) × 2; 64×16×16; BAR 5 and L2 → chain"
+    assert describe(centred) == "planar (a − b) × 2; 64×16×16; DRAM (BAR 5) and L2 → chain"
     assert assumptions(centred) == ()
     assert assumptions(Pooling(X, Y, SHAPE, SHAPE, Window(), Reduction.SUM, Padding.EDGE)) == (
         "pooling with edge padding",

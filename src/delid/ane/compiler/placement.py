@@ -120,6 +120,8 @@ class Operator:
     """Set if it is on the ANE and delid has no task for it. If it has none at all, its numbers are onnxruntime's."""
     operand_bytes: int = 0
     """Of all that it reads and writes, weights included, as fp16."""
+    module: str = ""
+    """The PyTorch module that it came from, where the file records that beside its name."""
 
     @property
     def is_work(self) -> bool:

@@ -46,7 +46,7 @@ def action(operation: Operation) -> str:
         what = _scaled(f"{operation.reduction.name.lower()} pooling {_window(operation.window)}", operation.final_scale)
     else:
         what = _on_cores(operation)
-    return what + (", ReLU" if operation.relu else "")
+    return what + (", then ReLU" if operation.relu else "")
 
 
 def assumptions(operation: Operation) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ def assumptions(operation: Operation) -> tuple[str, ...]:
 def _place(place: Place) -> str:
     if not isinstance(place, Dram | L2):
         return "chain"
-    name = f"BAR {place.bar}" if isinstance(place, Dram) else "L2"
+    name = f"DRAM (BAR {place.bar})" if isinstance(place, Dram) else "L2"
     if place.format is not Format.FP16:
         name += f" {place.format.name.lower()}"
     return f"{name} (transposed)" if place.transposed else name
@@ -84,7 +84,7 @@ def _scaled(text: str, factor: float, offset: float = 0.0) -> str:
 
 
 def _on_cores(operation: Convolution | Bypass) -> str:
-    parts = ["bypass"]
+    parts = ["pass through the cores"]
     if isinstance(operation, Convolution):
         parts = [f"{'depthwise ' if operation.depthwise else ''}convolution {_window(operation.window)}"]
         if (layout := operation.kernel.weights) is None:

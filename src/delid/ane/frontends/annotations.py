@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
+from delid.ane.frontends.origins import read_origins
 from delid.core.errors import InputError
 
 Shape = tuple[int, ...]
@@ -38,6 +39,8 @@ class Annotations:
     """Node name to the name and the type of the Core ML operator that it is a part of."""
     block_scaled: tuple[str, ...] = ()
     """The nodes whose weights have a scale for each block of an output channel."""
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """Node name to its PyTorch module. This is read from the nodes' origins, and not stored again."""
 
     def check_shapes(self, shapes: Mapping[str, Shape]) -> None:
         """Refuse a shape that the model does not enumerate, as Core ML does."""
@@ -50,15 +53,18 @@ class Annotations:
 def write_annotations(model: onnx.ModelProto, annotations: Annotations) -> None:
     """Store the annotations in the model, in place of any that it has."""
     others = {entry.key: entry.value for entry in model.metadata_props}
-    text = json.dumps({"version": _VERSION, **dataclasses.asdict(annotations)})
+    text = json.dumps({"version": _VERSION, **dataclasses.asdict(dataclasses.replace(annotations, modules={}))})
     onnx.helper.set_model_props(model, others | {_KEY: text})
 
 
 def read_annotations(model: onnx.ModelProto) -> Annotations:
     """Return what a front end stored in the model."""
     text = next((entry.value for entry in model.metadata_props if entry.key == _KEY), None)
+    origins = read_origins(model)
+    is_guessed = any(each.is_nearest for each in origins.values())
+    modules = {} if is_guessed else {name: str(each.module) for name, each in origins.items()}
     if text is None:
-        return Annotations()
+        return Annotations(modules=modules)
     try:
         data = json.loads(text)
         if data["version"] > _VERSION:
@@ -74,6 +80,7 @@ def read_annotations(model: onnx.ModelProto) -> Annotations:
             omitted_stages=tuple(data["omitted_stages"]),
             origins={node: (str(name), str(kind)) for node, (name, kind) in data.get("origins", {}).items()},
             block_scaled=tuple(data.get("block_scaled", ())),
+            modules=modules,
         )
     except (ValueError, KeyError, TypeError, AttributeError) as problem:
         raise InputError(f"the model's {_KEY!r} metadata is damaged: {problem!r}") from problem

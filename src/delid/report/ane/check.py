@@ -7,17 +7,20 @@ from typing import Any
 
 from delid.ane.check import Check, LayerError
 from delid.ane.compiler.placement import Operator
+from delid.ane.modules import module_tree
 from delid.core.words import counted
 from delid.report.ane.findings import condensed_blocks
+from delid.report.ane.modules import tree
 from delid.report.ane.pictures import pictures
 from delid.report.ane.repair import compression_blocks, repair_blocks
 from delid.report.ane.scores import error_text, percent, score_blocks
-from delid.report.document import Block, Column, Document, Figure, Heading, Paragraph, Table
+from delid.report.document import Block, Column, Document, Figure, Heading, Paragraph, PlainOnly, Table
 from delid.report.quantities import plain, quantity
-from delid.report.svg import COLOURS, element, label, picture, rule, tooltip
+from delid.report.svg import COLOURS, KEY_LINE, element, key_line, label, picture, rule, tooltip
 
 _SHOWN_ROWS = 20
-_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 760, 250, 60, 28, 228
+_WIDTH, _LEFT, _TOP, _BOTTOM = 760, 60, 28, 228
+_NAMED_BARS, _NUMBER_WIDTH = 12, 16
 _DECADES = range(-5, 1)
 
 
@@ -67,12 +70,20 @@ def check_document(check: Check, name: str, *, all_rows: bool) -> Document:
     ]
     # In a terminal, the tables of the model as it was would push the result of the repair out of sight.
     if all_rows or not (check.compression or (check.repair and check.repair.path)):
-        blocks += [Heading("Placement"), *_placement(check.operators, all_rows)]
+        placement = [Heading("Placement"), *_placement(check.operators, all_rows)]
+        if all_rows and len(check.operators) > _SHOWN_ROWS:
+            modules = tree(check.program, module_tree(check.operators), check.layers, _why)
+            placement = [Heading("Modules"), modules, PlainOnly(placement)]
+        blocks += placement
         if check.layers:
             blocks += [Heading("Error by layer"), *_layers(check.layers, all_rows)]
     if all_rows:
         blocks += pictures(check.program)
     return Document(f"{name} on the {check.program.chip.title}'s Neural Engine", blocks)
+
+
+def _why(operator: Operator) -> list[Block]:
+    return [Paragraph(f"On the CPU: {operator.reason.text}.", "warning")] if operator.reason else []
 
 
 def _summary(check: Check) -> Iterator[Block]:
@@ -129,7 +140,7 @@ def _layers(layers: Sequence[LayerError], all_rows: bool) -> Iterator[Block]:
     if math.isnan(layers[0].carried):
         yield Paragraph("In a model this large, only `-o` and `--json` measure what is carried.")
     else:
-        yield Figure(_error_plot(layers), "Relative error against fp32, layer by layer")
+        yield Figure(_error_plot(layers), "Relative error against fp32, layer by layer. Point at a bar for its name.")
     shown = layers
     if not all_rows and len(layers) > _SHOWN_ROWS:
         worst = set(sorted(layers, key=lambda layer: (layer.inherits, -layer.added))[:_SHOWN_ROWS])
@@ -175,5 +186,21 @@ def _error_plot(layers: Sequence[LayerError]) -> str:
         parts.append(element("rect", hint, x=x - width / 2, y=top, width=width, height=_BOTTOM - top, fill=colour))
         points.append(f"{x:.1f},{_height_of(layer.carried):.1f}")
     parts.append(element("polyline", points=" ".join(points), fill="none", stroke=COLOURS[3], stroke_width=2))
-    parts.append(label((_LEFT + _WIDTH) / 2, _HEIGHT - 4, "layers, in the order that they run"))
-    return picture(_WIDTH, _HEIGHT, "error by layer", parts)
+    key, bottom = _names_of_bars(layers, step)
+    return picture(_WIDTH, bottom, "error by layer", [*parts, *key])
+
+
+def _names_of_bars(layers: Sequence[LayerError], step: float) -> tuple[list[str], int]:
+    """The bars that add the most get numbers, and a key below. It also gives the height that this takes."""
+    parts = [label((_LEFT + _WIDTH) / 2, _BOTTOM + 32, "layers, in the order that they run")]
+    named: dict[int, float] = {}
+    for index in sorted(range(len(layers)), key=lambda at: (layers[at].inherits, -layers[at].added)):
+        x = _LEFT + step * (index + 0.5)
+        if len(named) < _NAMED_BARS and all(abs(x - other) >= _NUMBER_WIDTH for other in named.values()):
+            named[index] = x
+    for number, index in enumerate(sorted(named), 1):
+        layer = layers[index]
+        added = "inherits its error" if layer.inherits else f"adds {error_text(layer.added)}"
+        parts.append(label(named[index], _BOTTOM + 14, str(number)))
+        parts += key_line(_LEFT, _BOTTOM + 34 + KEY_LINE * number, number, layer.name, added)
+    return parts, _BOTTOM + 42 + KEY_LINE * len(named)

@@ -9,14 +9,16 @@ from delid.ane.compiler.placement import Operator
 from delid.ane.descriptor import FIELDS, Indexing, Symmetry
 from delid.ane.descriptor.tables import NO_KNOTS
 from delid.ane.explain import ExplainedTable, ExplainedTask, Explanation
+from delid.ane.modules import module_tree
 from delid.core.evidence import Mark
 from delid.core.words import counted, listed
+from delid.report.ane.modules import tree
 from delid.report.ane.pictures import pictures
 from delid.report.ane.program import overview, overview_data, provenance, shape_text
-from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Paragraph, Table
+from delid.report.document import Block, Bullets, Code, Column, Document, Heading, Paragraph, PlainOnly, Table
 from delid.report.quantities import quantity
 
-_MOST_TASKS_WITH_FIELDS = 32
+_MOST_TASKS_WITH_FIELDS, _MOST_SECTIONS = 32, 24
 _MOST_FOLDED_NAMES = 12
 _KNOTS_IN_A_LINE = 11
 _ROLES = {"folded": "Folded into it", "fused": "Fused into it", "recognised": "Recognised from"}
@@ -33,12 +35,13 @@ _SYMMETRY = {Symmetry.NONE: "", Symmetry.ODD: "; odd", Symmetry.POSITIVE_ONLY: "
 
 def document(name: str, explanation: Explanation, *, registers: bool = False) -> Document:
     program = explanation.program
-    return Document(
-        name, [*overview(program), *provenance(program), *pictures(program), *details(explanation, registers)]
-    )
+    is_long = sum(each.device != "folded" for each in explanation.operators) > _MOST_SECTIONS
+    parts = details(explanation, registers, as_tree=is_long)
+    blocks = [*parts, *pictures(program)] if is_long else [*pictures(program), *parts]
+    return Document(name, [*overview(program), *provenance(program), *blocks])
 
 
-def details(explanation: Explanation, registers: bool = False) -> list[Block]:
+def details(explanation: Explanation, registers: bool = False, as_tree: bool = False) -> list[Block]:
     """The operators, their tasks and their tables."""
     program, tasks = explanation.program, explanation.tasks
     with_fields = registers or len(tasks) <= _MOST_TASKS_WITH_FIELDS
@@ -47,10 +50,23 @@ def details(explanation: Explanation, registers: bool = False) -> list[Block]:
         blocks.append(Paragraph("Register fields that are zero are left out. A `*` marks one whose place is assumed."))
     else:
         blocks.append(Paragraph("For the register fields, add `--operator NAME` or `--registers`.", "note"))
-    for operator in explanation.operators:
-        if operator.device != "folded":
-            blocks += _operator(operator)
-            blocks += _tasks([tasks[index] for index in operator.tasks], with_fields)
+
+    def section(operator: Operator) -> list[Block]:
+        return [*_operator(operator), *_tasks([tasks[index] for index in operator.tasks], with_fields)]
+
+    running = [each for each in explanation.operators if each.device != "folded"]
+    if as_tree:
+        modules = module_tree(running)
+        shown = running if registers else [each for module in modules for each in module.unrepeated()]
+        sections = [block for each in shown for block in section(each)]
+        if len(shown) < len(running):
+            count = f"{len(shown)} of {len(running)} operators"
+            note = f"Of like blocks only the first follows, which leaves {count}. `-o FILE.html` has all."
+            sections.insert(0, Paragraph(note, "note"))
+        folding = tree(program, modules, details=lambda operator: section(operator)[1:])
+        blocks = [Heading("Modules"), *blocks, folding, PlainOnly(sections)]
+    else:
+        blocks += (block for each in running for block in section(each))
     if not program.operators:
         blocks += _tasks(list(tasks.values()), with_fields)
     blocks += _folded([operator for operator in explanation.operators if operator.device == "folded"])

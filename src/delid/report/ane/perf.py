@@ -79,8 +79,16 @@ def figures(estimate: Estimate) -> list[Block]:
         if part.seconds
     ]
     return [
-        Figure(timeline(_LANES, list(_spans(estimate))), "When each part of the engine works.", "Timeline"),
-        Figure(roofline(roofs(estimate.chip), points), "Each operator, sized by its share of the time.", "Roofline"),
+        Figure(
+            timeline(_LANES, list(_spans(estimate))),
+            "When each part of the engine works. A low bar is busy for only part of its width.",
+            "Timeline",
+        ),
+        Figure(
+            roofline(roofs(estimate.chip), points),
+            "Each operator, sized by its share of the time. Those that would overlap share a dot.",
+            "Roofline",
+        ),
         Figure(floor_plan(estimate.busy()), "The share of the device's time in which each part is busy.", "Floor plan"),
     ]
 

@@ -40,11 +40,10 @@ def placement_strip(operators: Sequence[Operator]) -> str:
         first, lane = run[0], _DEVICES.index(run[0].device)
         hint = f"{first.name}: {first.kind}" + (f" and {len(run) - 1} more" if len(run) > 1 else "")
         hint += f". {first.reason.text}" if first.reason else ""
-        box = {"x": x, "y": _LANE * lane + 2, "width": max(step * len(run) - 1, 1.0), "height": _LANE - 4}
+        box = {"x": x, "y": _LANE * lane + 2, "width": max(step * len(run) - 1, 2.0), "height": _LANE - 4}
         parts.append(element("rect", tooltip(hint), fill=COLOURS[lane], **box))
-        if (room := int(step / 7.5)) >= 4:
-            kind = first.kind if len(first.kind) <= room else f"{first.kind[: room - 1]}…"
-            parts.append(label(x + step / 2, _LANE * lane + 17, kind, fill="#000", pointer_events="none"))
+        if len(first.kind) <= step / 7.5:
+            parts.append(label(x + step / 2, _LANE * lane + 17, first.kind, fill="#000", pointer_events="none"))
         x += step * len(run)
     return picture(_WIDTH, 2 * _LANE, "Placement", parts)
 

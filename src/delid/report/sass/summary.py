@@ -126,6 +126,7 @@ def _points(explanation: Explanation) -> Iterator[str]:
 
 
 def _accesses(traffic: Traffic) -> Iterator[str]:
-    for counts, in_bulk in (traffic.loads, traffic.bulk_loads), (traffic.stores, traffic.bulk_stores):
-        parts = [f"{count} × {counted(size, 'byte')}" for size, count in counts.items()]
+    kinds = ("load", traffic.loads, traffic.bulk_loads), ("store", traffic.stores, traffic.bulk_stores)
+    for noun, counts, in_bulk in kinds:
+        parts = [f"{counted(count, noun)} of {counted(size, 'byte')}" for size, count in counts.items()]
         yield ", ".join([*parts, f"{in_bulk} by TMA"] if in_bulk else parts)

@@ -1,5 +1,6 @@
 """What a kernel is, by what its data passes through."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -137,9 +138,8 @@ def reducing_claim(flow: DataFlow, reductions: Reductions, softmax: Softmax) -> 
     roots = flow.where(lambda each: function_of(each) == "root" and each in after_sums)
     after_roots = flow.downstream(roots)
     if roots and _scales_data(flow, after_roots):
-        if reductions.results(WELFORD) or any(
-            _subtracts_mean(flow, each, after_sums - after_roots) for each in after_sums
-        ):
+        subtracts = any(_subtracts_mean(flow, each, after_sums - after_roots) for each in after_sums)
+        if reductions.results(WELFORD) or (subtracts and _adds_elements(flow, sums)):
             text = "Normalisation by mean and variance, as in LayerNorm."
         else:
             text = "Normalisation by the root of a sum of squares, as in RMSNorm."
@@ -160,6 +160,12 @@ def reducing_claim(flow: DataFlow, reductions: Reductions, softmax: Softmax) -> 
 def _scales_data(flow: DataFlow, scales: set[Value]) -> bool:
     products = (each for each in scales if each.op in (Op.FMUL, Op.FMA) or function_of(each) == "division")
     return any(factor in flow.data and factor not in scales for each in products for factor in each.args[:2])
+
+
+def _adds_elements(flow: DataFlow, sums: Sequence[Value]) -> bool:
+    """As they are, and not only their squares."""
+    terms = (term for each in flow.feeding(sums) if each.op is Op.FADD for term in each.args)
+    return any((load := load_behind(flow, each)) and space_of(load) is Space.GLOBAL for each in terms)
 
 
 def _subtracts_mean(flow: DataFlow, value: Value, means: set[Value]) -> bool:
@@ -290,6 +296,8 @@ def _actions(flow: DataFlow, value: Value, results: set[Value]) -> Iterator[str 
         yield f"rounds it to {_FLOATS.get(value.type, value.type.label)}"
     elif value.op is Op.FMAX and any(each.constant == 0 for each in value.args):
         yield "applies ReLU"
+    elif value.op in (Op.FMAX, Op.FMIN) or (value.op is Form.PAIRWISE and re.search("max|min", value.attr[0])):
+        yield "clamps it"
     elif value.op in (Op.FADD, Op.FMUL, Op.FMA):
         factors, addends = ((), value.args) if value.op is Op.FADD else (value.args[:2], value.args[2:])
         if results.isdisjoint(factors):

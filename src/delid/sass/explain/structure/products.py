@@ -82,7 +82,8 @@ def products_of(flow: DataFlow) -> list[MatrixProduct]:
             by_loop[flow.loop_around(value)].append(value)
     found = []
     for loop, values in by_loop.items():
-        for steps in _connected(list(_steps(flow, values))):
+        for group in _connected(list(_steps(flow, values))):
+            steps = _turned_alike(flow, group) if group[0].value.op is Op.FMA else group
             product = MatrixProduct(steps, loop, _grid(steps))
             if product.instruction or product.depth >= _FEWEST_UNROLLED or _is_summed_in_a_loop(flow, steps[0].value):
                 found.append(product)
@@ -92,7 +93,9 @@ def products_of(flow: DataFlow) -> list[MatrixProduct]:
 def load_behind(flow: DataFlow, factor: Value) -> Value | None:
     """That a factor comes from with no arithmetic."""
     sources = flow.upstream(factor, lambda each: each.op in _UNPACKING or isinstance(each.attr, Rearrange))
-    return next((each for each in sources if each.op is Op.LOAD and each.attr.space is not Space.LOCAL), None)
+    loads = (each for each in sources if each.op is Op.LOAD and each.attr.space is not Space.LOCAL)
+    # A factor that is loaded a round ahead has its first load before the loop.
+    return max(loads, key=lambda each: flow.study.flow.depth(each.site or 0), default=None)
 
 
 def _multiplies_loads(flow: DataFlow, value: Value) -> bool:
@@ -116,24 +119,34 @@ def _steps(flow: DataFlow, values: Sequence[Value]) -> Iterator[Step]:
     for value in values:
         accumulators[value] = next((accumulators[it] for it in _addends(flow, value) if it in accumulators), value)
         if value.op is Op.FMA:
-            yield Step(value, *((each,) for each in _in_order(flow, value.args[:2])), accumulators[value])
+            yield Step(value, value.args[:1], value.args[1:2], accumulators[value])
         else:
             operands = value.attr.operands(value.args)
             yield Step(value, tuple(operands.a), tuple(operands.b), accumulators[value])
 
 
-def _in_order(flow: DataFlow, factors: Sequence[Value]) -> list[Value]:
+def _turned_alike(flow: DataFlow, steps: list[Step]) -> list[Step]:
     """The compiler swaps an FMA's factors freely. A is taken to be the earlier parameter or shared array."""
 
-    def place(factor: Value) -> tuple[int, int]:
-        load = load_behind(flow, factor) or factor
+    def place(factor: tuple[Value, ...]) -> tuple[int, int]:
+        load = load_behind(flow, factor[0]) or factor[0]
         base, _, offset = flow.study.types.location(load.args[0], load.attr)
         if isinstance(base, Value):
             roots = flow.study.types.addresses.roots(base)
             return min((each.attr for each in roots if each.op is Form.PARAMETER), default=0), offset
         return base.offset if base else 0, offset
 
-    return sorted(factors, key=place)
+    sharing: dict[tuple[Value, ...], set[Value]] = defaultdict(set)
+    for step in steps:
+        sharing[step.a].add(step.accumulator)
+        sharing[step.b].add(step.accumulator)
+    row = sharing[min(steps[0].a, steps[0].b, key=place)]
+
+    def rank(factor: tuple[Value, ...]) -> tuple[bool, tuple[int, int]]:
+        own = sharing[factor]
+        return len(own) != len(row) or 0 < len(own & row) < len(row), place(factor)
+
+    return [each if rank(each.a) <= rank(each.b) else each._replace(a=each.b, b=each.a) for each in steps]
 
 
 def _connected(steps: Sequence[Step]) -> Iterator[list[Step]]:

@@ -67,15 +67,18 @@ def tiling_of(flow: DataFlow, product: MatrixProduct, others: Sequence[MatrixPro
     elif flow.study.code.required_block:
         block = covered(len(threads))
     else:
-        block = _moved_by_grid(blocks, _grid_steps(flow, product), covered(len(threads)), by_rows)
+        steps = _grid_steps(flow, product)
+        # A head's width is often a constant, and then a part of the step.
+        steps |= {each // product.depth for each in steps if by_rows and not each % product.depth}
+        block = _moved_by_grid(blocks, steps, by_rows)
     return Tiling(is_matrix, block, covered(WARP) if product.threads == 1 else None)
 
 
-def _moved_by_grid(blocks: Sequence[Tile], steps: set[int], largest: Tile | None, by_rows: bool) -> Tile | None:
+def _moved_by_grid(blocks: Sequence[Tile], steps: set[int], by_rows: bool) -> Tile | None:
     """A launch bound only limits the threads. So of the tiles that they may fill, it takes the one of the grid."""
     fitting = [each for each in blocks if steps.issuperset(each[:1] if by_rows else each)]
-    if largest in fitting:
-        return largest
+    if fitting and fitting[-1] == blocks[-1]:
+        return blocks[-1]
     fitting = [each for each in fitting if steps == set(each)] or fitting
     return fitting[0] if len(fitting) == 1 else None
 
