@@ -9,8 +9,8 @@ from delid.ane.compiler.placement import Operator
 
 _LONGEST_BLOCK = 400
 _DEEPEST = 24
-_FEWEST_FOLDED = 4
-"""In operators."""
+_FEWEST_FOLDED = 7
+"""The operators that a fold must hide."""
 _DOT_BEFORE_A_NAME = re.compile(r"\.(?!\d)")
 
 
@@ -77,7 +77,7 @@ def _folded(modules: Sequence[Module]) -> Iterator[Module]:
     while start < len(modules):
         length, times = _best_repeat(forms, start)
         blocks = [modules[start + at * length : start + (at + 1) * length] for at in range(times)]
-        if times > 1 and sum(len(each.operators) for block in blocks for each in block) >= _FEWEST_FOLDED:
+        if (times - 1) * sum(len(each.operators) for each in blocks[0]) >= _FEWEST_FOLDED:
             parts = tuple(block[0] if length == 1 else Module(_span(block), tuple(_folded(block))) for block in blocks)
             yield Module(_span([blocks[0][0], blocks[-1][-1]]), parts, is_repeat=True)
             start += length * times

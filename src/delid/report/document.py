@@ -99,6 +99,11 @@ class Branch:
     is_repeat: bool = False
     """Its parts are alike, so that the first can stand for all."""
 
+    @property
+    def starts_open(self) -> bool:
+        """So that every outermost repeat is in sight."""
+        return not self.is_repeat and any(each.is_repeat or each.starts_open for each in self.parts)
+
 
 @dataclass(frozen=True)
 class Tree:

@@ -1,5 +1,6 @@
 """A model's tree of modules, with the time and the error of each."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from delid.ane import Program
@@ -54,6 +55,7 @@ def tree(
 
 
 def _largest(amounts: Mapping[str, float]) -> list[str]:
-    """The few that stand out. A NaN is the worst of all."""
-    ranked = sorted(amounts, key=lambda name: -amounts[name] if amounts[name] == amounts[name] else -float("inf"))
-    return [name for name in ranked[: min(_MOST_MARKED, max(len(ranked) // 8, 1))] if amounts[name]]
+    """The few that stand out, with their equals. A NaN is as bad as can be."""
+    sizes = {name: math.inf if math.isnan(amount) else amount for name, amount in amounts.items() if amount}
+    top = sorted(sizes.values(), reverse=True)[: min(_MOST_MARKED, max(len(sizes) // 8, 1))]
+    return [name for name, size in sizes.items() if size >= top[-1]]

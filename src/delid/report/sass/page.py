@@ -52,6 +52,7 @@ def kernel_figures(
 def _linked_views(explanation: Explanation, findings: Sequence[Finding], counts: Counts, heat: Heat) -> str:
     running = [each for each in explanation.instructions if each.role is not Role.PADDING]
     panes = {
+        "Structure": list(_structure_rows(explanation)),
         "Source": list(_source_rows(explanation, running, findings, heat)),
         "Pseudo-code": [_row(each.addresses, _cell("text", each.text or " ")) for each in explanation.pseudo_code],
         "SASS": list(_instruction_rows(running, mentions_of(explanation.code), findings, counts, heat)),
@@ -75,6 +76,14 @@ def _cell(kind: str, text: str, **attributes: object) -> str:
 
 def _row(addresses: Sequence[int], *cells: str, **attributes: object) -> str:
     return element("div", *cells, data_at=" ".join(f"{each:x}" for each in addresses), **attributes)
+
+
+def _structure_rows(explanation: Explanation) -> Iterator[str]:
+    for claim in explanation.structure if len(explanation.structure) > 1 else ():
+        yield _row(claim.addresses, _cell("role", claim.topic), _cell("text", claim.text.replace("`", "")))
+    for phase in explanation.phases:
+        yield _row(phase.addresses, _cell("text", phase.title))
+        yield from (_row(step.addresses, _cell("text", f"    {step.text}")) for step in phase.steps)
 
 
 def _source_rows(

@@ -2,26 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 
-from delid.sass.cfg.blocks import Loop
+from delid.sass.cfg.blocks import OUTSIDE, Loop
 from delid.sass.explain.result import MAIN_LOOP, Claim, Phase
 from delid.sass.explain.structure import operators
 from delid.sass.explain.structure.data_flow import DataFlow
+from delid.sass.explain.structure.epilogue import epilogue_claims
 from delid.sass.explain.structure.phases import Action, phases_of
 from delid.sass.explain.structure.pipeline import pipeline_claims, producer_loops, reads_global_memory
 from delid.sass.explain.structure.products import MatrixProduct, main_loop, products_of
 from delid.sass.explain.structure.reductions import Reductions, polls
+from delid.sass.explain.structure.softmax import Softmax, attention_claim, attention_pair
 from delid.sass.explain.structure.tiles import Tiling, tiling_of
 from delid.sass.explain.study import Study
-from delid.sass.ir.graph import walk
-from delid.sass.ir.primitives import Op
-from delid.sass.ssa.values import Form, Value
+from delid.sass.ir.primitives import Space
+from delid.sass.ssa.values import Value
 
 _MOST_LOOPS = 6
 
 
 def structure_of(study: Study) -> tuple[tuple[Claim, ...], tuple[Phase, ...]]:
     """Nothing is claimed of a fragment of a listing."""
-    if not study.flow.functions or study.analysis.leftovers:
+    functions = study.flow.functions
+    if not functions or any(OUTSIDE in block.successors for block in functions[0].blocks.values()):
         return (), ()
     structure = _Structure(DataFlow(study))
     return tuple(each for each in structure.claims() if each.addresses), tuple(structure.phases())
@@ -30,13 +32,16 @@ def structure_of(study: Study) -> tuple[tuple[Claim, ...], tuple[Phase, ...]]:
 class _Structure:
     def __init__(self, flow: DataFlow) -> None:
         self._flow, self._products, self._reductions = flow, products_of(flow), Reductions(flow)
-        self._softmax = operators.Softmax(flow, self._reductions)
-        self._attention = operators.attention_pair(flow, self._products, self._softmax)
+        # A softmax may keep its exponentials in its output until it has their sum.
+        self._softmax = Softmax(flow if self._products else DataFlow(flow.study, tuple(Space)), self._reductions)
+        self._attention = attention_pair(flow, self._products, self._softmax)
         largest = max(self._products, key=MatrixProduct.weight, default=None)
         self._main = self._attention[0] if self._attention else largest
         self._tiling = Tiling(is_matrix=False)
         if self._main:
             self._tiling = tiling_of(flow, self._main, self._products, by_rows=bool(self._attention))
+        if self._main and self._main.tile == (1, 1) and (self._reductions.by_lanes or self._softmax.exponentials):
+            self._tiling = Tiling(is_matrix=False)
         self._loop = main_loop(flow, self._main) if self._main else None
         self._producers = producer_loops(flow, self._main, self._loop) if self._main and self._loop else []
 
@@ -44,16 +49,16 @@ class _Structure:
         flow, main, softmax = self._flow, self._main, self._softmax
         if operator := self._operator():
             yield operator
-        if main and (self._tiling.is_matrix or self._attention):
+        if main and self._tiling.is_matrix:
             yield from self._of_products(main)
         if softmax.corrections:
             text = "Online softmax: a running maximum, and sums that are rescaled by exp(old maximum − new maximum)."
             yield Claim("softmax", text, flow.study.addresses_of(*softmax.corrections))
         yield from self._reductions.claims()
-        if main and (self._tiling.is_matrix or self._attention):
+        if main and self._tiling.is_matrix:
             last = self._attention[1] if self._attention else main
             steps = {value for each in self._products for value in each.values}
-            yield from operators.epilogue_claims(flow, last, self._loop, steps)
+            yield from epilogue_claims(flow, last, self._loop, steps)
             if flags := polls(flow):
                 text = "Blocks can wait for each other at a flag in global memory, as in serial split-K or stream-K."
                 yield Claim("split-K", text, flow.study.addresses_of(*flags))
@@ -61,7 +66,7 @@ class _Structure:
     def _operator(self) -> Claim | None:
         flow, main = self._flow, self._main
         if self._attention:
-            return operators.attention_claim(flow, self._attention, self._softmax)
+            return attention_claim(flow, self._attention, self._softmax)
         reducing = None if self._tiling.is_matrix else operators.reducing_claim(flow, self._reductions, self._softmax)
         if main and (reducing is None or reducing.text.startswith("A reduction")):
             return operators.product_claim(flow, self._products, main, self._tiling.is_matrix)
@@ -78,8 +83,8 @@ class _Structure:
         if self._loop and self._loop is main.loop and not self._attention and is_staged:
             yield Claim("main loop", f"Each round of the loop goes {main.depth} along K.", places)
         yield from pipeline_claims(flow, main, self._loop, self._producers)
-        outer = self._loop and self._loop.parent
-        if outer and (stores := [each for each in flow.within(outer, flow.outputs) if _moves_with(outer, each)]):
+        outer = self._loop.parent if self._loop and is_staged else None
+        if outer and (stores := [each for each in flow.within(outer, flow.outputs) if flow.moves_with(outer, each)]):
             text = "An outer loop takes one tile after another, as in a persistent kernel."
             yield Claim("schedule", text, flow.study.addresses_of(*stores))
 
@@ -143,11 +148,6 @@ class _Structure:
             return "{} += {} · {}".format(*names)
         (m, n), k = product.tile, product.depth
         return f"{names[0]}[{m}×{n}] += {names[1]}[{m}×{k}] · {names[2]}[{k}×{n}]"
-
-
-def _moves_with(loop: Loop, store: Value) -> bool:
-    place = store.args[:1] if store.op is not Op.BULK_COPY else store.args[4:]
-    return any(each.op is Form.PHI and each.site == loop.header for each in walk(place))
 
 
 def _instruction(product: MatrixProduct) -> str:

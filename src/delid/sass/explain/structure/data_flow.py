@@ -1,15 +1,20 @@
 """Where a kernel's data goes: through registers, loops and on-chip memory, but not into addresses or tests."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.overview import UNNAMED, touched
 from delid.sass.explain.study import Study
+from delid.sass.ir.graph import walk
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.ssa.values import Form, Value
 
+COPYING = (Op.LOAD, Op.STORE, Op.ITEM, Op.BITCAST, Op.PACK, Op.TRUNC, Op.HIGH, Op.ZEXT, Op.PERMUTE, Op.SELECT, Form.PHI)
+SCALING = (Op.FADD, Op.FMUL, Op.FMA, Op.FNEG, Op.BITCAST, Op.FLUSH, Op.SELECT)
+FLOATS = {Ty.F16: "fp16", Ty.BF16: "bf16", Ty.F32: "fp32", Ty.F64: "fp64"}
+FUNCTION_NAMES = {"root": "a square root", "division": "a division"}
 _ON_CHIP = (Space.SHARED, Space.LOCAL)
 _FARTHEST = 64
 _MOST_NAMES = 4
@@ -45,7 +50,9 @@ def is_access(value: Value, op: Op, space: Space) -> bool:
 
 
 class DataFlow:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, spaces: Collection[Space] = _ON_CHIP) -> None:
+        """Data is followed through memory in `spaces`."""
+        self._spaces = spaces
         self.study, self.analysis, self.function = study, study.analysis, study.flow.functions[0]
         self._addresses: dict[Value, int] = {}
         self._following: dict[int, set[int]] = {}
@@ -74,7 +81,7 @@ class DataFlow:
         if value.site is not None:
             return value.site
         if value not in self._addresses:
-            makers = self.study.makers.get(value) or [self.analysis.origin.get(value)]
+            makers = self.study.makers.get(value) or [self.analysis.origin.get(value, 0)]
             self._addresses[value] = makers[-1] or max(map(self.address, value.args), default=self.function.entry)
         return self._addresses[value]
 
@@ -86,6 +93,11 @@ class DataFlow:
 
     def within(self, loop: Loop | None, values: Iterable[Value]) -> list[Value]:
         return [each for each in values if loop is None or self.block(each) in loop.blocks]
+
+    def moves_with(self, loop: Loop, store: Value) -> bool:
+        """Whether each round writes another place."""
+        place = store.args[4:] if store.op is Op.BULK_COPY else store.args[:1]
+        return any(each.op is Form.PHI and each.site == loop.header for each in walk(place))
 
     def is_carried(self, value: Value) -> bool:
         """Round a loop."""
@@ -123,13 +135,13 @@ class DataFlow:
         return found
 
     def downstream(self, sources: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False) -> set[Value]:
-        """With the sources. A store in shared memory may reach any later load of the same array."""
+        """With the sources. A store may reach any later load of the same array."""
         found, stores = set(sources), set()
         pending = list(found)
         while pending:
             value = pending.pop()
             more = self.users(value)
-            if value.op is Op.STORE and space_of(value) in _ON_CHIP:
+            if value.op is Op.STORE and space_of(value) in self._spaces:
                 place = self.array(value), self.block(value)
                 more = [] if place in stores else self._reading_after(*place)
                 stores.add(place)
@@ -148,7 +160,7 @@ class DataFlow:
         found: dict[str, list[Value]] = {}
         for effect in (each for each in self.effects if each.op in (Op.LOAD, Op.BULK_COPY)):
             for name, space, op, _ in touched(self.study, effect):
-                if op is Op.LOAD and space in _ON_CHIP:
+                if op is Op.LOAD and space in self._spaces:
                     found.setdefault(name, []).append(effect)
         return found
 
@@ -171,7 +183,7 @@ class DataFlow:
     def listed(self, effects: Iterable[Value], is_source: bool = False) -> str:
         """Their arrays, for a sentence."""
         names = list(dict.fromkeys(self.array(each, is_source) for each in effects))
-        if not names or len(names) > _MOST_NAMES or not set(names).isdisjoint(UNNAMED):
+        if not names or len(names) > _MOST_NAMES or any(each in UNNAMED or " or " in each for each in names):
             return "global memory"
         order = {each.name: at for at, each in enumerate(self.study.types.parameters)}
         names = sorted((name.removeprefix("tensor of ") for name in names), key=lambda name: (order.get(name, 0), name))

@@ -37,6 +37,7 @@ def phases_of(flow: DataFlow, loops: Mapping[Loop, str], known: Mapping[Value, A
     for at in function.blocks:
         around = [loop for loop in loops if at in loop.blocks]
         behind = [loop for loop in loops if at in later[loop]]
+        key: object
         if around:
             key, title = around[-1], loops[around[-1]]
         elif not behind:
@@ -121,7 +122,7 @@ def _lines(actions: Sequence[tuple[int, Action]]) -> tuple[Statement, ...]:
             at = places[action.text] = len(lines)
             lines.append((action.text, []))
         lines[at][1].append((address, action))
-    width = max((len(text) for text, own in lines if not own[0][1].is_wait), default=0)
+    width = max((len(text) for text, own in lines if own[0][1].means), default=0)
     written = [Statement(_with_counts(text, width, own), tuple(at for at, _ in own)) for text, own in lines]
     rest = [Statement(f"// and {counted(len(written) - _MOST_LINES, 'more step')}", ())] * (len(written) > _MOST_LINES)
     return (*written[:_MOST_LINES], *rest)

@@ -117,7 +117,9 @@ class Reductions:
     def named(combinations: Sequence[Combination]) -> str:
         kinds = list(dict.fromkeys(each.kind for each in combinations))
         kinds = [each for each in kinds if each != "sum" or WELFORD not in kinds]
-        return ("prefix " if combinations[0].is_scan else "") + ", and ".join(kinds)
+        return ("prefix " if combinations[0].is_scan else "") + (
+            ", and " if any(" " in each for each in kinds) else " and "
+        ).join(kinds)
 
     def _levels(self, lanes: list[Combination], trees: list[Combination], is_scan: bool) -> Iterator[str]:
         flow, own = self._flow, [each.value for each in (*lanes, *trees)]
