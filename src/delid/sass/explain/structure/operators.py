@@ -68,7 +68,8 @@ def reducing_claim(flow: DataFlow, reductions: Reductions, softmax: Softmax) -> 
         return Claim("operator", text, places(*results))
     if after.isdisjoint(flow.outputs):
         return None
-    kind = f"{'A scan' if own[0].is_scan else 'A reduction'}{'' if across else ' within each thread'}"
+    is_shared = across or any(space_of(each) is Space.SHARED or each.op is Op.ATOMIC for each in after)
+    kind = f"{'A scan' if own[0].is_scan else 'A reduction'}{'' if is_shared else ' within each thread'}"
     return Claim("operator", f"{kind}: {reductions.named(own)}{_functions_in(flow)}.", places(*results))
 
 
@@ -123,9 +124,10 @@ def plain_claim(flow: DataFlow) -> Claim | None:
             )
         return None
     if scattered := [each for each in indexed if space_of(each) is Space.GLOBAL]:
-        kind, verb = ("scatter", "written") if any(each.op is not Op.LOAD for each in scattered) else ("gather", "read")
-        arrays = flow.listed(each for each in scattered if (each.op is Op.LOAD) == (verb == "read"))
-        return Claim("operator", f"A {kind}: {arrays} is {verb} at places that depend on the data.", places)
+        kind, verb = ("scatter", "writes") if any(each.op is not Op.LOAD for each in scattered) else ("gather", "reads")
+        arrays = flow.listed(each for each in scattered if (each.op is Op.LOAD) == (verb == "reads"))
+        text = f"A {kind}{_functions_in(flow)}: it {verb} {arrays} at places that depend on the data."
+        return Claim("operator", text, places)
     if any(each.op is not Op.STORE for each in outputs) or any(flow.is_carried(each) for each in data):
         return None
     loops = [(loop, store) for store in outputs for loop in flow.function.loops if flow.within(loop, [store])]

@@ -46,7 +46,7 @@ def pipeline_claims(
             text = f"Tiles are copied to shared memory {means}."
         yield Claim("pipeline", text, places(*copies))
     elif staged := [each for each in stores if any(it in loads for it in flow.upstream(each))]:
-        text = f"Tiles of {flow.listed(loads)} go to shared memory through registers"
+        text = f"Tiles go from {flow.listed(loads)} to shared memory through registers"
         if any(_is_loaded_ahead(flow, each, product) for each in staged):
             text += ", and the next is loaded while one is multiplied"
         text += {1: ".", 2: ". They are double-buffered: a 2-stage pipeline."}.get(stages, f", into {stages} buffers.")

@@ -1,9 +1,10 @@
 """Reductions and scans, at each level: in a thread's loop, across lanes, across warps and across blocks."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
+from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.idioms.threads import COMBINATIONS
 from delid.sass.explain.result import Claim
 from delid.sass.explain.structure.data_flow import DataFlow, is_access, space_of
@@ -32,7 +33,7 @@ class Combination(NamedTuple):
 
 class Reductions:
     def __init__(self, flow: DataFlow) -> None:
-        self._flow = flow
+        self._flow, self._from_memory = flow, dict[Loop, set[Value]]()
         self.by_lanes = [found for each in flow.effects if (found := self._across_lanes(each))]
         self.by_trees = list(self._trees())
         self.in_threads = [found for each in flow.where(flow.is_carried) if (found := self._running(each))]
@@ -95,14 +96,17 @@ class Reductions:
         )
         for step in (each for each in sources if _accumulation(each) and not _is_integer(each)):
             kind = _accumulation(step)
-            if step in self._from_memory and phi in flow.upstream(step, partial(_continues, phi, kind)):
+            if step in self._loaded_in(loop) and phi in flow.upstream(step, partial(_continues, phi, kind)):
                 copies = flow.downstream([step], stop=lambda each: not _is_moving(each) and each.op is not Op.STORE)
                 return Combination(kind, step, is_scan=any(it in copies for it in flow.within(loop, flow.outputs)))
         return None
 
-    @cached_property
-    def _from_memory(self) -> set[Value]:
-        return self._flow.downstream(each for each in self._flow.effects if each.op is Op.LOAD)
+    def _loaded_in(self, loop: Loop) -> set[Value]:
+        """And all that comes from that."""
+        if loop not in self._from_memory:
+            loads = (each for each in self._flow.within(loop, self._flow.effects) if each.op is Op.LOAD)
+            self._from_memory[loop] = self._flow.downstream(loads)
+        return self._from_memory[loop]
 
     def claims(self) -> Iterator[Claim]:
         for is_scan in False, True:
