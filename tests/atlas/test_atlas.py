@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from urllib.parse import unquote
 from xml.etree import ElementTree
 
@@ -63,6 +64,8 @@ def test_links_reach_every_file_and_none_is_broken(folder):
             ["`FMNMX ×2`", "`FSETP ×2, FSEL ×2`", "differ on `nan`.", "`real`: ", "because of NaN"],
         ),
         ("04_activation/tanh_f32", ["with fast math: `MUFU.TANH`", "Table: tanh", "| ANE | 1.6e-03 |", "ridge at 162"]),
+        ("02_control/relu_f32", ["pass through the cores, then ReLU", "DRAM (BAR", "as a share of the largest result"]),
+        ("10_hopper/gemm_tma_f16", ["4-stage pipeline", "| Predicted time |", "timed as the H100"]),
         ("patterns/control_f32", ["fminf(fmaxf(x[i], lo), hi)", "FSEL", "(../02_control/clamp_f32.md)"]),
         ("patterns/primitives", ["| `a * b + c` | on or off | `FFMA` |", "| `tanhf(a)` | on | `MUFU.TANH` |"]),
     ],
@@ -113,3 +116,26 @@ def test_a_link_takes_the_suffix_of_its_format_and_stays_text():
     document = Document("", [Bullets([Link("<b>", 'a "b"/c')])])
     assert r"- [\<b\>](a%20%22b%22/c.md)" in to_markdown(document)
     assert '<a href="a%20%22b%22/c.html">&lt;b&gt;</a>' in to_html(document)
+
+
+def test_pages_have_titles_and_their_terms_lead_to_the_glossary(atlas, folder):
+    assert [note.page for note in atlas.notes if note.title == note.name] == []
+    assert not re.search(
+        r"\[(\d\d_|patterns/)|^#+ (\d\d_|patterns/)", "".join(map(Path.read_text, folder.rglob("*.md"))), re.M
+    )
+    glossary, note = ((folder / name).read_text("utf-8") for name in ("glossary.html", "10_hopper/gemm_tma_f16.html"))
+    terms = set(re.findall(r'glossary\.html#([^"]+)', note))
+    assert {"tma", "warp", "bar"} <= terms <= set(re.findall(r'id="([^"]+)"', glossary))
+    assert 'aria-label="Contents"' in note
+
+
+def test_a_pattern_quotes_only_source_that_shows_it(folder):
+    for title in "Real branch", "Select":
+        section = (folder / "patterns/control_f32.md").read_text("utf-8").partition(f"## {title}\n")[2]
+        assert re.search(r"\?|\b(if|for|while)\b", section.split("```")[1])
+
+
+def test_an_operator_on_the_cpu_is_not_on_the_engines_roofline(atlas, folder):
+    on_cpu = [note.page for note in atlas.notes if note.trial.program.estimate().cpu_operators]
+    assert on_cpu
+    assert [page for page in on_cpu if "has no place" not in (folder / f"{page}.md").read_text("utf-8")] == []

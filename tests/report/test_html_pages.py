@@ -94,3 +94,80 @@ def test_a_kernels_page_in_a_browser(cli, tmp_path):
     found = inspect((tmp_path / "page.html").read_text(encoding="utf-8"), SURVEY, dark=True)
     assert "<script>" in found["text"]
     assert not any(found[fault] for fault in ("ran", "fetched", "dangling", "too_wide")), found
+
+
+CLICKING = """
+    const pane = document.querySelector(".sass .lines"), all = selector => [...pane.querySelectorAll(selector)];
+    const lit = role => all(`div.${role}`).map(line => line.querySelector(".text").textContent.split(/[ .]/)[0]);
+    const line = all("div").find(each => each.textContent.includes("FMNMX"));
+    const press = key => pane.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+    line.querySelectorAll("b")[1].click();
+    const clicked = [lit("writer"), lit("reader")];
+    press("ArrowLeft");
+    const pressed = [lit("writer"), lit("reader")];
+    press("Escape");
+    const empty = [...document.querySelectorAll("[title], svg title")].filter(each => !(each.title || each.textContent).trim());
+    return { clicked, pressed, after: lit("writer"), empty: empty.length, reachable: pane.tabIndex };
+"""
+
+
+@needs_chromium
+def test_a_register_lights_its_writer_and_its_readers_by_mouse_and_by_keyboard(cli, examples, tmp_path):
+    assert cli("explain", examples / "relu.sass", "-o", tmp_path / "page.html").returncode == 0
+    assert inspect((tmp_path / "page.html").read_text(encoding="utf-8"), CLICKING) == {
+        "clicked": [["LDG"], ["FMNMX"]],
+        "pressed": [["FMNMX"], ["STG"]],
+        "after": [],
+        "empty": 0,
+        "reachable": 0,
+    }
+
+
+def stack_of_blocks(path, name_of):
+    """Twelve like blocks. The eighth overflows."""
+    random, nodes, weights, current = np.random.default_rng(0), [], [], "x"
+    for block in range(12):
+        matrix = random.standard_normal((64, 64)).astype(np.float32) * (1e4 if block == 7 else 0.1)
+        weights.append(onnx.numpy_helper.from_array(matrix, f"w{block}"))
+        for kind, more in ("MatMul", [f"w{block}"]), ("Softmax", []), ("Add", ["x"]):
+            nodes.append(onnx.helper.make_node(kind, [current, *more], [f"{kind}{block}"], name_of(block, kind)))
+            current = f"{kind}{block}"
+    ends = ([onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [8, 64])] for name in ("x", current))
+    graph = onnx.helper.make_graph(nodes, "stack", *ends, weights)
+    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=10), path)
+    np.savez(path.with_suffix(".npz"), x=random.standard_normal((8, 64)).astype(np.float32))
+    return path
+
+
+@pytest.mark.parametrize("pattern", ["/encoder/layer.{0}/{1}", "{1}_{0}"], ids=["modules", "flat names"])
+def test_like_blocks_are_folded_in_the_terminal(cli, tmp_path, pattern):
+    printed = cli("explain", stack_of_blocks(tmp_path / "stack.onnx", pattern.format)).stdout
+    assert "× 12" in printed and "3 of 36 operators" in printed
+
+
+SEARCHING = """
+    const tree = document.querySelector(".tree"), search = tree.querySelector("input");
+    const listed = () => [...tree.querySelectorAll(".flat .name")].map(each => each.textContent);
+    const folded = [...tree.querySelectorAll(".nested .name")].filter(each => each.checkVisibility()).map(each => each.textContent);
+    const titles = [...tree.querySelectorAll(".head button")];
+    titles.at(-1).click();
+    const worst = tree.querySelector(".flat .row").textContent;
+    search.value = "softmax layer.1";
+    search.dispatchEvent(new Event("input"));
+    return { folded, titles: titles.map(each => each.textContent), worst, found: listed().sort() };
+"""
+
+
+@needs_chromium
+def test_a_models_tree_folds_and_is_searched_and_sorted(cli, tmp_path):
+    model = stack_of_blocks(tmp_path / "stack.onnx", "/encoder/layer.{}/{}".format)
+    cli("check", model, "--input", model.with_suffix(".npz"), "-o", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    found = inspect(page, SEARCHING)
+    assert found["folded"] == ["encoder/layer.0 … layer.11 × 12"]
+    assert {"Time", "Error added"} <= set(found["titles"])
+    assert "layer.7/MatMul" in found["worst"] and "largest error" in found["worst"]
+    assert found["found"] == [f"/encoder/layer.{each}/Softmax" for each in (1, 10, 11)]
+    assert "/encoder/layer.7/MatMul: adds" in page
+    survey = inspect(page, SURVEY, dark=True)
+    assert not any(survey[fault] for fault in ("clipped", "dangling", "too_wide")), survey

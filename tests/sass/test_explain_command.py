@@ -101,11 +101,11 @@ def test_control_bits_come_from_the_encoding(cli, examples):
     assert "no encodings" in cli("explain", examples / "relu.sass", "--control-bits").stdout
 
 
-def test_explaining_loads_neither_numpy_nor_llvm(examples):
+def test_explaining_loads_neither_llvm_nor_onnx(examples):
     script = f"""import sys
 from delid.cli.commands import app
 app(["explain", {str(examples / "relu.sass")!r}], standalone_mode=False)
-assert not {{"numpy", "llvmlite"}} & sys.modules.keys()"""
+assert not {{"onnx", "llvmlite"}} & sys.modules.keys()"""
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
 
 

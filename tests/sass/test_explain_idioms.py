@@ -89,9 +89,19 @@ def test_a_rounded_twin_of_a_fused_product_is_pointed_out():
     assert "do not cancel" in idioms(body)["fma"].detail
 
 
-def test_a_value_that_passes_through_the_stack_is_reported():
-    (said,) = explain(elementwise("MOV R1, c[0x0][0x28]; STL [R1+-0x4], R2; LDL R7, [R1+-0x4]")).intermediates
-    assert said.startswith("Values pass through local memory (1 store, 1 load)")
+def test_a_spill_is_reported_and_keeps_its_value():
+    explanation = explain(elementwise("MOV R1, c[0x0][0x28]; STL [R1+0x4], R2; LDL R7, [R1+0x4]"))
+    assert explanation.intermediates[0].startswith("Registers are spilled to local memory (1 store, 1 load)")
+    assert explanation.computes == (f"y[threadIdx.x] = {X}",)
+    assert [each.meaning for each in explanation.instructions[5:7]] == [
+        f"{X}  // spilled to the stack",
+        f"{X}  // reloaded from the stack",
+    ]
+
+
+def test_a_slot_that_an_index_may_reach_stays_in_memory():
+    body = "MOV R1, c[0x0][0x28]; STL [R1+0x4], R2; IADD3 R9, R1, R0, RZ; STL [R9], RZ; LDL R7, [R1+0x4]"
+    assert "local[" in explain(elementwise(body)).computes[0]
 
 
 def test_a_load_is_named_once_its_memory_may_have_changed():

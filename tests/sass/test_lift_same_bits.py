@@ -73,7 +73,7 @@ def test_every_kernel_gives_the_same_bits(build, monkeypatch):
         ("flow", "recursive", "fibonacci(x[i] % 9)"),
         ("flow", "tables", "weights[i & 3]"),
         ("ampere", "shuffles", "__shfl_sync(odd, "),
-        ("warps", "first_warp", "__shfl_down_sync(0xffffffff, sum, 16)"),
+        ("warps", "first_warp", "__shfl_down_sync(0xffffffff, sum, distance)"),
         ("warps", "in_step", "__syncwarp(__activemask());"),
         ("warps", "warp_barrier", "__syncwarp();"),
         ("warps", "atomics", "atomicAdd(&bins["),

@@ -42,7 +42,7 @@ def _parts(document: Document) -> dict[int, _Part]:
     parts, seen = {}, Counter[str]()
     for index, block in enumerate(document.blocks):
         if title := block.text if isinstance(block, Heading) else block.title if isinstance(block, Figure) else "":
-            name = anchor(title) or "part"
+            name = re.sub(r"^(?![a-z])", "part-", anchor(title))
             level = block.level if isinstance(block, Heading) else 2
             parts[index] = _Part(f"{name}-{seen[name]}" if seen[name] else name, title, level)
             seen[name] += 1

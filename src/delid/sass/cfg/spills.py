@@ -48,8 +48,10 @@ def _is_within(access: Node, slots: set[int]) -> bool:
 
 def _frame_has_other_users(code: KernelCode, fixed: Mapping[Instruction, Node]) -> bool:
     others = [known_semantics(each, code.sm) for each in code.instructions if each not in fixed]
-    # One instruction makes the frame.
-    return None in others or sum(STACK_POINTER in each.reads for each in others if each) > 1
+    # What moves the stack pointer itself only makes the frame.
+    return any(
+        each is None or (STACK_POINTER in each.reads and STACK_POINTER not in dict(each.writes)) for each in others
+    )
 
 
 def _as_copy(instruction: Instruction, access: Node, sm: int) -> Semantics:

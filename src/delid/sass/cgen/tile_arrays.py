@@ -7,7 +7,7 @@ from delid.core.words import counted
 from delid.sass.cgen import c_types as c
 from delid.sass.cgen.c_types import CType
 from delid.sass.cgen.source.arrays import Declared
-from delid.sass.cgen.tiles import Tile, Tiling
+from delid.sass.cgen.tiles import BY_ROW, Tile, Tiling
 from delid.sass.code import Variable
 from delid.sass.ir.primitives import Op, Space, Ty
 from delid.sass.ssa.analysis import Analysis
@@ -45,7 +45,9 @@ def described(tile: Tile, element: CType | None) -> str:
     parts = [f"{counted(tile.rows, 'row')} of {tile.width // size}{unit}" if tile.rows > 1 else f"{tile.width:,} bytes"]
     parts += ["transposed"] if tile.transposed else []
     parts += [f"padded by {(tile.pitch - tile.width) // size}"] if tile.pitch > tile.width else []
-    if tile.swizzle != 0:
+    if tile.swizzle == BY_ROW:
+        parts.append("swizzled as column ^ row")
+    elif tile.swizzle != 0:
         parts.append(f"with a {tile.swizzle}-byte swizzle" if tile.swizzle else "in a permuted order")
     return ", ".join(parts)
 

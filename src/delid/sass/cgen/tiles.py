@@ -17,6 +17,8 @@ from delid.sass.ssa.values import Form, Value
 Integers = NDArray[np.int64]
 
 _PHASE_ENDS = (Op.BARRIER, Op.ASYNC_COMMIT, Op.ASYNC_WAIT)
+BY_ROW = -1
+"""In place of a swizzle's width: an element's column is XORed with its row."""
 _WORD, _PIECE, _WIDEST_SWIZZLE = 4, 16, 128
 _FARTHEST = 6
 _SIDES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
@@ -195,7 +197,8 @@ def _swizzle(grid: Integers, unit: int) -> int | None:
         exchanged = int(np.bitwise_or.reduce((grid ^ plain).ravel()))
         if exchanged and exchanged % _PIECE == 0 and exchanged < max(panel, _WIDEST_SWIZZLE):
             return 1 << exchanged.bit_length()
-    return None
+    is_by_row = np.array_equal(grid, (row * columns + (column ^ row % columns)) * unit)
+    return BY_ROW if is_by_row else None
 
 
 def _with_stages(tiles: list[Tile]) -> Iterator[Tile]:

@@ -9,6 +9,7 @@ from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.result import Phase, Statement
 from delid.sass.explain.structure.data_flow import DataFlow, function_of, space_of
 from delid.sass.ir.primitives import Op, Space
+from delid.sass.isa.properties import family_of
 from delid.sass.ssa.values import Value
 from delid.sass.units.operations import Rearrange
 
@@ -80,7 +81,7 @@ def _action(flow: DataFlow, value: Value) -> Action | None:
             return Action(_moving(flow, value), "TMA")
         case Op.LOAD | Op.STORE | Op.ATOMIC if value.site is not None and space_of(value) is not Space.LOCAL:
             return _access(flow, value)
-        case Op.BARRIER if flow.study.instruction(flow.address(value)).opcode == "WARPGROUP":
+        case Op.BARRIER if family_of(flow.study.instruction(flow.address(value))) == "tensor":
             return Action("wait for the products", is_wait=True)
         case Op.BARRIER | Op.CLUSTER_BARRIER if value.attr != "arrive":
             return Action("barrier" if value.op is Op.BARRIER else "cluster barrier", is_wait=True)

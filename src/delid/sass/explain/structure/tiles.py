@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from delid.sass.architecture import WARP
+from delid.sass.cgen.addresses import accesses_of
 from delid.sass.explain.structure.data_flow import DataFlow, is_access
 from delid.sass.explain.structure.products import MatrixProduct, Step, load_behind
 from delid.sass.explain.structure.warps import most_threads, warps_reaching
@@ -115,8 +116,8 @@ def _grid_steps(flow: DataFlow, product: MatrixProduct) -> set[int]:
 
 def _output_steps(flow: DataFlow) -> _Steps:
     found = _Steps(set(), set())
-    for store in flow.accesses(Op.STORE, Space.GLOBAL)[:1]:
-        base = flow.study.types.location(store.args[0], store.attr).base
+    for store in [each for each in flow.outputs if each.op is not Op.BULK_COPY][:1]:
+        base = flow.study.types.location(*accesses_of(store)[0]).base
         size = flow.study.types.element(base).size if base else 0
         for step, has_stride in _block_terms(flow, store.args[0], size or 1):
             (found.rows if has_stride else found.columns).add(step)
