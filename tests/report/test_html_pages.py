@@ -106,7 +106,8 @@ CLICKING = """
     press("ArrowLeft");
     const pressed = [lit("writer"), lit("reader")];
     press("Escape");
-    const empty = [...document.querySelectorAll("[title], svg title")].filter(each => !(each.title || each.textContent).trim());
+    const empty = [...document.querySelectorAll("[title], svg title")]
+        .filter(each => !(each.title || each.textContent).trim());
     return { clicked, pressed, after: lit("writer"), empty: empty.length, reachable: pane.tabIndex };
 """
 
@@ -148,7 +149,8 @@ def test_like_blocks_are_folded_in_the_terminal(cli, tmp_path, pattern):
 SEARCHING = """
     const tree = document.querySelector(".tree"), search = tree.querySelector("input");
     const listed = () => [...tree.querySelectorAll(".flat .name")].map(each => each.textContent);
-    const folded = [...tree.querySelectorAll(".nested .name")].filter(each => each.checkVisibility()).map(each => each.textContent);
+    const folded = [...tree.querySelectorAll(".nested .name")]
+        .filter(each => each.checkVisibility()).map(each => each.textContent);
     const titles = [...tree.querySelectorAll(".head button")];
     titles.at(-1).click();
     const worst = tree.querySelector(".flat .row").textContent;

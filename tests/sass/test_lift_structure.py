@@ -34,6 +34,15 @@ KERNEL sixteen(const float* x, float* y) {
     _Pragma("unroll") for (int i = 0; i < 16; ++i) v = fmaf(v, v, x[i + 32]);
     y[threadIdx.x] = v;
 }
+KERNEL logarithms(const float* x, float* y, int n) {
+    _Pragma("unroll 1") for (int i = 0;; ++i) {
+        y[i * 32 + threadIdx.x] = logf(x[i * 32 + threadIdx.x]);
+        if (i == n) break;
+        __syncthreads();
+    }
+    __syncthreads();
+    y[threadIdx.x] += 1;
+}
 KERNEL __maxnreg__(24) spilling(const float* x, float* y, int n) {
     float v[40];
     _Pragma("unroll") for (int i = 0; i < 40; ++i) v[i] = x[i * 32 + threadIdx.x];
@@ -96,6 +105,10 @@ def test_sixteen_repeats_are_a_loop(small):
 def test_a_tile_has_its_shape(small, name, expected):
     text = lifted_and_verified(bare(small[name]), (1, 1, 1), (32, 8, 1), normal(32, 32), normal(32, 32), 32)
     assert re.search(expected, text), text
+
+
+def test_a_loop_around_a_library_call_stays_a_loop(small):
+    assert "logf(" in lifted_and_verified(bare(small["logarithms"]), (1, 1, 1), (32, 1, 1), normal(128), normal(128), 3)
 
 
 def test_spills_leave_no_trace(small):

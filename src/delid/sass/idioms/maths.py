@@ -183,7 +183,9 @@ def _bypasses(analysis: Analysis) -> Iterator[tuple[int, int]]:
         steps = (analysis.steps[each.address] for at in region for each in function.blocks[at].instructions)
         effects = (effect for step in steps for effect in step.effects if effect.op not in CONVERGENCE)
         is_idle = all(not analysis.has_side_effect(it) or (is_of_angle and _is_local_store(it)) for it in effects)
-        if is_idle and not any(guard in function.blocks[at].successors for at in (guard, *region)):
+        # A side that leaves the region goes round a loop.
+        targets = {target for at in (guard, *region) for target in function.blocks[at].successors}
+        if is_idle and targets <= region | {join}:
             yield guard, join
 
 

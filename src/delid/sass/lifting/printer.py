@@ -89,7 +89,9 @@ class CudaPrinter(ProgramPrinter):
         return f"{text};" if text else ""
 
     def zero(self, type: CType) -> str:
-        return {c.FLOAT: "0.0f", c.DOUBLE: "0.0"}.get(type) or super().zero(type)
+        if type.kind == "float":
+            return {c.FLOAT: "0.0f", c.DOUBLE: "0.0"}.get(type, f"{type}(0.0f)")
+        return super().zero(type)
 
     def returning(self, results: Mapping[Register, Value]) -> str:
         outputs = self.routines.at(self.function.entry).outputs
