@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from mutants import mutants
+from pasted import analysed, elementwise
 
 from delid import sass
-from delid.sass.idioms.maths import FUNCTIONS
+from delid.sass.idioms.maths import FUNCTIONS, _bypasses
 from delid.sass.launch import KernelLaunch
 from delid.sass.lifting import lift_kernels
 from delid.sass.lifting.verification import verify
@@ -33,15 +34,6 @@ KERNEL sixteen(const float* x, float* y) {
     float v = x[threadIdx.x];
     _Pragma("unroll") for (int i = 0; i < 16; ++i) v = fmaf(v, v, x[i + 32]);
     y[threadIdx.x] = v;
-}
-KERNEL logarithms(const float* x, float* y, int n) {
-    _Pragma("unroll 1") for (int i = 0;; ++i) {
-        y[i * 32 + threadIdx.x] = logf(x[i * 32 + threadIdx.x]);
-        if (i == n) break;
-        __syncthreads();
-    }
-    __syncthreads();
-    y[threadIdx.x] += 1;
 }
 KERNEL __maxnreg__(24) spilling(const float* x, float* y, int n) {
     float v[40];
@@ -107,8 +99,10 @@ def test_a_tile_has_its_shape(small, name, expected):
     assert re.search(expected, text), text
 
 
-def test_a_loop_around_a_library_call_stays_a_loop(small):
-    assert "logf(" in lifted_and_verified(bare(small["logarithms"]), (1, 1, 1), (32, 1, 1), normal(128), normal(128), 3)
+def test_only_a_branch_that_leads_to_nothing_is_skipped():
+    idle = "ISETP.EQ.AND P0, PT, R0, RZ, PT; @P0 BRA 0x70; FADD R5, R2, 1; MOV R7, R2"
+    loop = "MOV R7, R2; STS [R0], R7; FADD R7, R7, 1; FSETP.GT.AND P0, PT, R7, 9, PT; @P0 BRA 0xa0; BRA 0x50"
+    assert [dict(_bypasses(analysed(elementwise(each)))) for each in (idle, loop)] == [{0: 0x70}, {}]
 
 
 def test_spills_leave_no_trace(small):

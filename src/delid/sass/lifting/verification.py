@@ -59,7 +59,8 @@ def verify(
         path = folder / "lifted.cu"
         path.write_text(source, encoding="utf-8")
         try:
-            module = load(path, arch=codes[0].arch)
+            # Some of cuBLAS's cubins for sm_90 hold instructions that PTX only allows on sm_90a.
+            module = load(path, arch="sm_90a" if codes[0].arch == "sm_90" and "wgmma." in source else codes[0].arch)
             prepare(module)
             copies = [module[lifted_symbol(code)].code for code in codes]
         except InputError as error:
