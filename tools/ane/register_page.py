@@ -1,4 +1,4 @@
-"""Write docs/ane-registers.md from the field definitions: python tools/ane/register_page.py"""
+"""Write docs/reference/ane-registers.md from the field definitions: python tools/ane/register_page.py"""
 
 import re
 from itertools import groupby
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from delid.ane.descriptor.registers import FIELDS, HEADER, Field
 
-PAGE = Path(__file__).parents[2] / "docs" / "ane-registers.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "ane-registers.md"
 
 INTRODUCTION = """\
 # The registers of an H13 task

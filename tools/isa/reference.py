@@ -1,4 +1,4 @@
-"""Write docs/sass-opcodes.md from the definitions and the hardware suite: python -m tools.isa.reference"""
+"""Write docs/reference/sass-opcodes.md from the definitions and the hardware suite: python -m tools.isa.reference"""
 
 from collections import Counter
 from pathlib import Path
@@ -10,12 +10,12 @@ from tools.isa.forms import opcode_of
 from tools.isa.formulas import formula
 from tools.isa.replay import meaning
 
-PAGE = Path(__file__).parents[2] / "docs" / "sass-opcodes.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "sass-opcodes.md"
 _INTRODUCTION = """\
 # SASS opcodes
 
 `python -m tools.isa.reference` writes this page from the definitions in `src/delid/sass/isa/`.
-[The instruction set](sass-isa.md) says how they were checked. Only Hopper (sm_90) has been measured.
+[The instruction set](../contributing/sass-isa.md) says how they were checked. Only Hopper (sm_90) has been measured.
 
 Each formula is the graph that delid explains and runs for the example beside it. It is written in the primitives of
 `src/delid/sass/ir/primitives.py`. `{R1, R0}` joins two values, the upper first.
