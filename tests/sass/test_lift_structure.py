@@ -127,3 +127,16 @@ def test_another_constant_is_another_function(small, name):
     assert changed
     for mutant in changed[:: max(len(changed) // 4, 1)]:
         assert f" {name}(" not in lift_kernels([mutant]).source
+
+
+def test_verifying_sets_the_variables_that_the_lifted_kernel_keeps(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "namespace own { __device__ float used[32], unused; }\n"
+        'extern "C" __global__ void k(float* y) { y[threadIdx.x] = own::used[threadIdx.x]; }\n'
+        'extern "C" __global__ void other() { own::unused = own::used[0] = 1; }\n'
+    )
+    code = sass.load(tmp_path / "k.cu")["k"].code
+    variables = {name: normal(data.size // 4).tobytes() for name, data in code.module.globals.items()}
+    launch = KernelLaunch(code, (1, 1, 1), (32, 1, 1), {"y": np.zeros(32, np.float32)}, variables=variables)
+    assert len(variables) == 2
+    assert [each.result for each in verify([code], lift_kernels([code]).source, launch)] == ["same"]

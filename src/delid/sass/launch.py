@@ -15,6 +15,7 @@ from delid.sass.emulator.runtime.geometry import Dimensions
 from delid.sass.emulator.runtime.heap import DEFAULT_HEAP_BYTES
 from delid.sass.emulator.runtime.memory import Buffer
 from delid.sass.emulator.runtime.tensor_maps import TensorMap
+from delid.sass.names import demangled
 
 _POINTER_BYTES = 8
 
@@ -102,6 +103,21 @@ class KernelLaunch:
         maps = {name: value for name, value in self.arguments.items() if isinstance(value, TensorMap)}
         return {name: replace(map, tensor=tensors[name]) for name, map in maps.items()}
 
+    def with_code(self, code: KernelCode) -> Self:
+        """For another build. That may leave out variables that it does not use, or have them in another namespace."""
+        own = [*code.module.globals, *(each.name for each in code.module.constant_variables)]
+        by_plain_name = {_plain_name(each): each for each in own}
+        names = {name: name for name in self.arrays}
+        names |= {name: found for name in self.variables if (found := by_plain_name.get(_plain_name(name)))}
+        names |= {name: name for name in own}
+        pointers = {
+            Pointer(names[place.array], place.offset): Pointer(names[target.array], target.offset)
+            for place, target in self.pointers.items()
+            if place.array in names and target.array in names
+        }
+        variables = {names[name]: content for name, content in self.variables.items() if name in names}
+        return replace(self, code=code, variables=variables, pointers=pointers)
+
     def untyped(self) -> Self:
         """With bare addresses, for a kernel whose pointers may be to other types than the arrays hold."""
         arguments = {name: Pointer(name) if _is_array(value) else value for name, value in self.arguments.items()}
@@ -164,3 +180,7 @@ class PlacedLaunch(NamedTuple):
 
 def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.ndim > 0
+
+
+def _plain_name(symbol: str) -> str:
+    return demangled(symbol).rpartition("::")[2]

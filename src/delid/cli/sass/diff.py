@@ -203,7 +203,7 @@ def _as_recorded(
     if len(codes) != 2 or len(interfaces) != 1 or not launch.arrays:
         print("Not run: that needs one kernel on each side, with the same parameters and block.", file=sys.stderr)
         return ()
-    return [replace(launch, code=code).copy for code in codes]
+    return [launch.with_code(code).copy for code in codes]
 
 
 def _as_given(loaded: Sequence[Sequence["Kernel"]], options: LaunchOptions) -> _Launches:

@@ -92,7 +92,7 @@ def prove_and_report(
         ]
         grid, block = (each and filled_in(each, values) for each in (launch.grid, launch.block))
         own = replace(launch, grid=grid, block=block, arguments=arguments, timeout=None)
-        old = replace(recorded_launch(recording, own), code=loaded[0][0].code) if recording else None
+        old = recorded_launch(recording, own).with_code(loaded[0][0].code) if recording else None
         old = old or own.for_kernel(loaded[0][0])
         return Pair(old, _new_launch(old, loaded[1][0], options, values), options.given or (), options.ignored or ())
 

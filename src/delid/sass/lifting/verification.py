@@ -142,7 +142,7 @@ def _remark_on_nans(wanted: bytes, found: bytes, wrong: NDArray[np.intp]) -> str
 
 
 def _run(code: KernelCode, trial: KernelLaunch, observers: Observers, timeout: float | None) -> _Run:
-    placed = replace(trial.copy().untyped(), code=code, timeout=timeout).place()
+    placed = replace(trial.copy().untyped().with_code(code), timeout=timeout).place()
     variables = placed.device.image(code).globals
     memory = placed.launch.arrays | {
         f"the variable {identifier(name)}": variables[name].numpy()
