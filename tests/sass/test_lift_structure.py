@@ -35,6 +35,10 @@ KERNEL sixteen(const float* x, float* y) {
     _Pragma("unroll") for (int i = 0; i < 16; ++i) v = fmaf(v, v, x[i + 32]);
     y[threadIdx.x] = v;
 }
+KERNEL sines(const float4* x, float4* y) {
+    float4 v = x[threadIdx.x];
+    y[threadIdx.x] = make_float4(sinf(v.x), sinf(v.y), sinf(v.z), sinf(v.w));
+}
 KERNEL __maxnreg__(24) spilling(const float* x, float* y, int n) {
     float v[40];
     _Pragma("unroll") for (int i = 0; i < 40; ++i) v[i] = x[i * 32 + threadIdx.x];
@@ -103,6 +107,11 @@ def test_only_a_branch_that_leads_to_nothing_is_skipped():
     idle = "ISETP.EQ.AND P0, PT, R0, RZ, PT; @P0 BRA 0x70; FADD R5, R2, 1; MOV R7, R2"
     loop = "MOV R7, R2; STS [R0], R7; FADD R7, R7, 1; FSETP.GT.AND P0, PT, R7, 9, PT; @P0 BRA 0xa0; BRA 0x50"
     assert [dict(_bypasses(analysed(elementwise(each)))) for each in (idle, loop)] == [{0: 0x70}, {}]
+
+
+def test_calls_in_a_row_are_each_named(small):
+    text = lifted_and_verified(bare(small["sines"]), (1, 1, 1), (32, 1, 1), normal(128) * 1e5, normal(128))
+    assert text.count("sinf(") == 4
 
 
 def test_spills_leave_no_trace(small):

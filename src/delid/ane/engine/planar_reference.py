@@ -1,7 +1,8 @@
 """The planar engine's arithmetic in plain NumPy. The native code is tested against this.
 
 It covers the whole range of fp16 and rounds ties away from zero, as measured. Its inner precision is fitted to
-published checksums (see docs/reference/ane-evidence.md): an addition that a product or another addition follows keeps 11 bits,
+published checksums (see docs/reference/ane-evidence.md):
+an addition that a product or another addition follows keeps 11 bits,
 and a sum is a tree of those over each 32 neighbours, whose results add up exactly. All else is exact, and is rounded
 once.
 """

@@ -46,7 +46,7 @@ class Unfolding:
         }
         self._oldest, self._x = min(each.number for each in self._unknowns), next(iter(self._unknowns.values()))
         self._outside, self._blocks_left = _Path(), 0
-        self._by_exponent: set[Value] = set()
+        self._by_exponent: dict[Value, bool] = {}
         exponents = np.arange(span.start >> _FRACTION_BITS, (span[-1] >> _FRACTION_BITS) + 1) if span else np.zeros(0)
         bits = exponents.astype(np.uint64) << np.uint64(_FRACTION_BITS)
         self._tables = ByThread(lambda _: np.concatenate([bits, bits | np.uint64(_SIGN)]))
@@ -76,7 +76,7 @@ class Unfolding:
             return plain.make(value.op, value.type, attr=value.attr)
         if value in path.sited:
             return path.sited[value]
-        if value.op is Form.PHI and value.number > self._oldest:
+        if value.op is Form.PHI and value.number > self._oldest and self._is_chosen_by_operands(value):
             if value not in self._outside.sited:
                 self._outside.sited[value] = self._merged(value)
             return self._outside.sited[value]
@@ -109,11 +109,10 @@ class Unfolding:
     def _follows_from_exponent(self, root: Value) -> bool:
         known = self._by_exponent
         for value in walk([root], stop=lambda each: each in known or not is_worked_out(each)):
-            if value.op is Op.CONST or (
-                is_worked_out(value) and (known.issuperset(value.args) or self._drops_fraction(value))
-            ):
-                known.add(value)
-        return root in known
+            if value not in known:
+                follows = is_worked_out(value) and (all(known[it] for it in value.args) or self._drops_fraction(value))
+                known[value] = value.op is Op.CONST or follows
+        return known[root]
 
     def _drops_fraction(self, value: Value) -> bool:
         if value.args[0] is not self._x or (number := value.args[-1].constant) is None:
@@ -123,6 +122,16 @@ class Unfolding:
             if value.op in (Op.LSHR, Op.ASHR)
             else value.op is Op.AND and not number % (1 << _FRACTION_BITS)
         )
+
+    def _is_chosen_by_operands(self, phi: Value) -> bool:
+        """Calls share their scratch registers, so each inherits phis from the one before."""
+        function = self._analysis.flow.function_of[phi.site or 0]
+        block = function.dominators.parent.get(phi.site or 0)
+        while block is not None and block not in self._analysis.conditions:
+            block = function.dominators.parent.get(block)
+        tests = [] if block is None else [self._analysis.conditions[block]]
+        parts = walk(tests, stop=lambda each: each in self._unknowns or each.site is not None)
+        return any(each in self._unknowns for each in parts)
 
     def _merged(self, phi: Value) -> Value:
         """Follows every way from the block that dominates the phi's own."""

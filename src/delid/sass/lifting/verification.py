@@ -1,5 +1,6 @@
 """Compiles lifted code again, and runs it beside the original in the emulator."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -21,6 +22,7 @@ from delid.sass.search.runs import SECONDS
 from delid.sass.search.varied import varied_launches
 
 Result = Literal["same", "different", "no evidence", "does not compile"]
+_SLOWDOWN = 20
 _GRAVEST_FIRST: tuple[Result, ...] = ("does not compile", "different", "same")
 
 
@@ -87,6 +89,7 @@ def _compare(
     code: KernelCode, lifted: KernelCode, trial: KernelLaunch, is_generated: bool, timeout: float | None
 ) -> tuple[Comparison, Outcome | None]:
     timeout = timeout or (SECONDS if is_generated else None)
+    start = time.monotonic()
     try:
         # With the search's own observers, the code that it compiled serves again.
         original = _run(code, trial, Observers(count=True, extents=is_generated), timeout)
@@ -95,7 +98,9 @@ def _compare(
             raise
         return Comparison(trial.origin, "no evidence", f"the original stops: {error}"), None
     try:
-        difference = next(_differences(original, _run(lifted, trial, Observers(), timeout)), None)
+        # A lifted kernel that is wrong may never end.
+        patience = timeout or SECONDS + _SLOWDOWN * (time.monotonic() - start)
+        difference = next(_differences(original, _run(lifted, trial, Observers(), patience)), None)
     except DelidError as error:
         difference = f"only the lifted kernel stops: {error}"
     if difference is None:
