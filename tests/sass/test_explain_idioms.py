@@ -120,3 +120,10 @@ def test_a_fragment_with_no_store_is_explained_by_what_it_leaves_in_registers():
 def test_chains_of_guarded_writes_are_cut_into_named_steps():
     explanation = explain(elementwise("FSETP.GT.AND P0, PT, R2, 1, PT; @P0 FADD R2, R2, 1;" * 40 + "MOV R7, R2"))
     assert max(len(each.meaning) for each in explanation.instructions) < 160
+
+
+@pytest.mark.parametrize("count", ["", ".2", ".4"])
+def test_stmatrix_shows_no_shuffle(count):
+    body = f"MOV R4, R2; MOV R5, R2; MOV R6, R2; MOV R7, R2; STSM.16.M88{count} [R0], R4"
+    text = "".join(each.text for each in explain(elementwise(body)).pseudo_code)
+    assert "stmatrix" in text and "shfl" not in text

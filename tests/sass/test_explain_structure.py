@@ -57,6 +57,7 @@ def explained(file, name):
         ("own", "running_sum", ["A scan within each thread"], ["reduction"]),
         ("own", "histogram", ["A histogram"], []),
         ("own", "gather", ["A gather"], ["copy"]),
+        ("own", "differences", [], ["reduction", "Welford"]),
         ("own", "smoothing", [], ["reduction", "scan"]),
         ("own", "newton", [], ["reduction"]),
         ("own", "sums_in_memory", [], ["Elementwise"]),

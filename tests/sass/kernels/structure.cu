@@ -70,7 +70,12 @@ KERNEL histogram(const int* x, int* bins) { atomicAdd(&bins[x[threadIdx.x]], 1);
 
 KERNEL gather(const float* x, const int* index, float* y) { y[threadIdx.x] = x[index[threadIdx.x]]; }
 
-// The next three only resemble a tree, a running sum and an elementwise kernel.
+// The next four only resemble Welford's method, a tree, a running sum and an elementwise kernel.
+KERNEL differences(const float* x, float* y) {
+    float v = x[threadIdx.x];
+    y[threadIdx.x] = __shfl_down_sync(~0u, v, 1) - v;
+}
+
 KERNEL smoothing(const float* x, float* y, int rounds) {
     __shared__ float line[257];
     line[threadIdx.x] = x[threadIdx.x];

@@ -40,7 +40,9 @@ def accessed_type(p: Printer, access: Value) -> CType:
     if access.op is Op.LOAD:
         return p.types.of(access)
     if how.size > 8 and access.op is Op.STORE:
-        has_doubles = not p.exact and access.args[2].op is Op.HIGH and bare(access.args[2].args[0]).type is Ty.F64
+        # `stmatrix` may have a single word for its row.
+        last = access.args[-1]
+        has_doubles = not p.exact and last.op is Op.HIGH and bare(last.args[0]).type is Ty.F64
         return c.vector(c.DOUBLE if has_doubles else p.types.of(access.args[1]), how.size)
     return p.types.of(access.args[1]) if access.op is Op.STORE else c.vector(c.UNSIGNED, max(how.size, 4))
 

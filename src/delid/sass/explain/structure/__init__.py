@@ -1,6 +1,6 @@
 """What a kernel is and how it is built, in the field's terms. Each claim has the instructions that show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from delid.sass.cfg.blocks import OUTSIDE, Loop
 from delid.sass.explain.result import MAIN_LOOP, Claim, Phase
@@ -37,13 +37,15 @@ class _Structure:
         self._attention = attention_pair(flow, self._products, self._softmax)
         largest = max(self._products, key=MatrixProduct.weight, default=None)
         self._main = self._attention[0] if self._attention else largest
-        self._tiling = Tiling(is_matrix=False)
-        if self._main:
-            self._tiling = tiling_of(flow, self._main, self._products, by_rows=bool(self._attention))
-        if self._main and self._main.tile == (1, 1) and (self._reductions.by_lanes or self._softmax.exponentials):
-            self._tiling = Tiling(is_matrix=False)
+        self._tiling = self._tiling_of(self._main) if self._main else Tiling(is_matrix=False)
         self._loop = main_loop(flow, self._main) if self._main else None
         self._producers = producer_loops(flow, self._main, self._loop) if self._main and self._loop else []
+
+    def _tiling_of(self, main: MatrixProduct) -> Tiling:
+        # One sum for each thread is too little to call a kernel that does more a GEMM.
+        if main.tile == (1, 1) and (self._reductions.by_lanes or self._softmax.exponentials):
+            return Tiling(is_matrix=False)
+        return tiling_of(self._flow, main, self._products, by_rows=bool(self._attention))
 
     def claims(self) -> Iterator[Claim]:
         flow, main, softmax = self._flow, self._main, self._softmax
@@ -135,15 +137,8 @@ class _Structure:
             yield from ((each, action) for each in product.values)
 
     def _formula(self, product: MatrixProduct) -> str:
-        names: Sequence[str] = ("acc", "A", "B")
-        if self._attention:
-            names = (
-                ("O", "P", "V")
-                if product is self._attention[1]
-                else ("S", "Q", "Kᵀ")
-                if product is self._attention[0]
-                else names
-            )
+        in_attention = dict(zip(self._attention or (), (("S", "Q", "Kᵀ"), ("O", "P", "V")), strict=False))
+        names = in_attention.get(product, ("acc", "A", "B"))
         if product.tile is None:
             return "{} += {} · {}".format(*names)
         (m, n), k = product.tile, product.depth

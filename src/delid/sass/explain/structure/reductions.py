@@ -1,13 +1,13 @@
 """Reductions and scans, at each level: in a thread's loop, across lanes, across warps and across blocks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.idioms.threads import COMBINATIONS
 from delid.sass.explain.result import Claim
-from delid.sass.explain.structure.data_flow import DataFlow, is_access, space_of
+from delid.sass.explain.structure.data_flow import DataFlow, is_access
 from delid.sass.explain.subjects import plain
 from delid.sass.idioms.library import FUSED_EXPONENTIAL
 from delid.sass.ir.primitives import Op, Space
@@ -34,7 +34,7 @@ class Combination(NamedTuple):
 class Reductions:
     def __init__(self, flow: DataFlow) -> None:
         self._flow, self._from_memory = flow, dict[Loop, set[Value]]()
-        self.by_lanes = [found for each in flow.effects if (found := self._across_lanes(each))]
+        self.by_lanes = _in_trees([found for each in flow.effects if (found := self._across_lanes(each))])
         self.by_trees = list(self._trees())
         self.in_threads = [found for each in flow.where(flow.is_carried) if (found := self._running(each))]
 
@@ -48,13 +48,7 @@ class Reductions:
 
     def _across_lanes(self, effect: Value) -> Combination | None:
         if effect.op is Op.REDUCE and effect.attr != "first":
-            return Combination(
-                next(
-                    (it for it in ("max", "min") if it in effect.attr), "sum" if effect.attr == "add" else effect.attr
-                ),
-                effect,
-                effect,
-            )
+            return Combination(_kind_named(effect.attr) or effect.attr, effect, effect)
         if effect.op is not Op.SHUFFLE or effect.attr == "idx":
             return None
         own, carriers = self._same(effect.args[0]), [effect]
@@ -121,9 +115,8 @@ class Reductions:
     def named(combinations: Sequence[Combination]) -> str:
         kinds = list(dict.fromkeys(each.kind for each in combinations))
         kinds = [each for each in kinds if each != "sum" or WELFORD not in kinds]
-        return ("prefix " if combinations[0].is_scan else "") + (
-            ", and " if any(" " in each for each in kinds) else " and "
-        ).join(kinds)
+        joint = ", and " if any(" " in each for each in kinds) else " and "
+        return ("prefix " if combinations[0].is_scan else "") + joint.join(kinds)
 
     def _levels(self, lanes: list[Combination], trees: list[Combination], is_scan: bool) -> Iterator[str]:
         flow, own = self._flow, [each.value for each in (*lanes, *trees)]
@@ -131,23 +124,42 @@ class Reductions:
             yield "in each thread's loop"
         after = flow.downstream(own)
         if lanes:
-            distances = {each.exchange.args[1].constant for each in lanes if each.exchange and each.exchange.args[1:]}
+            distances = _distances(lanes)
             width = "a warp's lanes" if None in distances or not distances else f"{1 << min(len(distances), 5)} lanes"
             yield f"across {width} by {'shuffles' if distances else 'REDUX'}"
         if trees:
             yield f"in shared memory, by {'steps that reach back ever further' if is_scan else 'a tree'}"
-        elif not flow.downstream(
-            it for it in after if it.op is not Op.STORE and space_of(it) is Space.SHARED
-        ).isdisjoint(self._combining(lanes)) or any(is_access(each, Op.ATOMIC, Space.SHARED) for each in after):
+        elif self._meet_in_shared_memory(lanes, after):
             yield "across warps through shared memory"
         if any(is_access(each, Op.ATOMIC, Space.GLOBAL) for each in after):
             yield "across blocks by atomics"
         elif is_scan and polls(flow):
             yield "across blocks, by looking back at their flags in global memory"
 
-    def _combining(self, lanes: Sequence[Combination]) -> list[Value]:
-        kinds = {each.kind for each in lanes}
-        return self._flow.where(lambda each: COMBINATIONS.get(each.op) in kinds) + [each.value for each in lanes]
+    def _meet_in_shared_memory(self, lanes: Sequence[Combination], results: set[Value]) -> bool:
+        """Whether the warps' results are combined there, and not only handed round."""
+        flow, kinds = self._flow, {each.kind for each in lanes}
+        if any(is_access(each, Op.ATOMIC, Space.SHARED) for each in results):
+            return True
+        later = flow.downstream(each for each in results if is_access(each, Op.LOAD, Space.SHARED))
+        return any(each.value in later for each in lanes) or any(COMBINATIONS.get(each.op) in kinds for each in later)
+
+
+def _distances(combinations: Iterable[Combination]) -> set[int | None]:
+    """Between the lanes of shuffles. None for one that varies."""
+    shuffles = (each.exchange for each in combinations if each.exchange and each.exchange.op is Op.SHUFFLE)
+    return {each.args[1].constant for each in shuffles}
+
+
+def _in_trees(combinations: Sequence[Combination]) -> list[Combination]:
+    """Shuffles over a single distance only fetch a neighbour, as for a stencil."""
+
+    def is_tree(kind: str) -> bool:
+        distances = _distances(each for each in combinations if each.kind == kind)
+        return len(distances) != 1 or None in distances
+
+    kinds = set(filter(is_tree, {each.kind for each in combinations}))
+    return [each for each in combinations if each.kind in kinds]
 
 
 def _is_moving(value: Value) -> bool:
@@ -172,13 +184,15 @@ def _continues(phi: Value, kind: str, value: Value) -> bool:
     return value is not phi and (_is_moving(value) or _accumulation(value) == kind)
 
 
+def _kind_named(operation: str) -> str | None:
+    return next((kind for part, kind in (("add", "sum"), ("max", "max"), ("min", "min")) if part in operation), None)
+
+
 def _kind(value: Value) -> str | None:
     if value.op is Op.COMPARE:
         return COMPARISON if value.attr.relation in ("lt", "le", "gt", "ge") else None
     if value.op is Form.PAIRWISE:
-        return next(
-            (kind for part, kind in (("add", "sum"), ("max", "max"), ("min", "min")) if part in value.attr[0]), None
-        )
+        return _kind_named(value.attr[0])
     is_difference = value.op is Op.FADD and any(each.op is Op.FNEG for each in value.args)
     return WELFORD if is_difference else COMBINATIONS.get(value.op)
 

@@ -36,4 +36,6 @@ def warps_reaching(flow: DataFlow, target: int) -> list[int]:
         for side, following in enumerate(block.successors):
             if following >= 0:
                 reaching[following] |= reaching[at] & (True if truths is None else truths != side)
-    return sorted(set((np.flatnonzero(reaching[target]) // WARP).tolist()))
+    # Code that no thread reaches is still explained, as if all did.
+    reached = np.flatnonzero(reaching[target]) if reaching[target].any() else np.arange(threads)
+    return sorted(set((reached // WARP).tolist()))
