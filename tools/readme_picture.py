@@ -34,7 +34,7 @@ def main() -> None:
     picture = ROOT / "docs/images/reports.png"
     picture.parent.mkdir(exist_ok=True)
     screenshot = runpy.run_path(str(ROOT / "tests/report/browser.py"))["screenshot"]
-    screenshot(PAGE.format(left, right), picture, width=1500, height=750)
+    screenshot(PAGE.format(left, right), picture, width=1500, height=790)
 
 
 if __name__ == "__main__":

@@ -173,3 +173,11 @@ def test_a_models_tree_folds_and_is_searched_and_sorted(cli, tmp_path):
     assert "/encoder/layer.7/MatMul: adds" in page
     survey = inspect(page, SURVEY, dark=True)
     assert not any(survey[fault] for fault in ("clipped", "dangling", "too_wide")), survey
+
+
+@needs_chromium
+def test_the_atlas_in_a_browser(cli, tmp_path):
+    assert cli("atlas", "--only", "tanh_f32", "-o", tmp_path).returncode == 0
+    for name in "index", "glossary", "04_activation/tanh_f32":
+        found = inspect((tmp_path / f"{name}.html").read_text(encoding="utf-8"), SURVEY, dark=True)
+        assert found["text"] and not any(found[fault] for fault in ("clipped", "fetched", "dangling", "too_wide")), name
