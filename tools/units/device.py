@@ -1,5 +1,6 @@
 """Compile with nvcc and launch with CuPy: all that the measuring tools need of a GPU."""
 
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -8,6 +9,11 @@ import numpy as np
 
 
 def compile_cubin(source, arch):
+    """The tests have no toolkit, and a GPU's machine may lack delid's dependencies."""
+    if not shutil.which("nvcc"):
+        from delid.sass.source.compiler import CudaProgram
+
+        return CudaProgram(source, Path("probe.cu"), arch, ()).build().cubin
     with tempfile.TemporaryDirectory() as folder:
         unit, cubin = Path(folder, "probe.cu"), Path(folder, "probe.cubin")
         unit.write_text(source)

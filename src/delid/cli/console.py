@@ -12,7 +12,8 @@ from contextlib import contextmanager
 from typing import Any
 
 _PLAINER = {"×": "x", "…": "...", "→": "->", "←": "<-", "−": "-", "–": "-", "•": "*", "·": "*", "│": "|", "■": "#"}
-_PLAINER |= {"µ": "u", "²": "^2", "π": "pi", "√": "sqrt ", "≥": ">=", "≤": "<=", "≠": "!=", "≈": "~", "\ufffd": "?"}
+_PLAINER |= {"µ": "u", "²": "^2", "ᵀ": "^T", "π": "pi", "√": "sqrt "}
+_PLAINER |= {"≥": ">=", "≤": "<=", "≠": "!=", "≈": "~", "\ufffd": "?"}
 _SECONDS_TO_LEAVE_A_FINALIZER = 0.01
 
 

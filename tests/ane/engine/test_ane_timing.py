@@ -267,7 +267,7 @@ def test_perf_on_a_configuration_answers_a_target(cli, examples):
 
 def test_language_options_are_refused_for_other_programs(cli, tmp_path):
     (tmp_path / "copy.hwx").write_bytes(write_hwx(copy_image()))
-    assert "0: bypass" in cli("perf", tmp_path / "copy.hwx").stdout
+    assert "0: pass through the cores" in cli("perf", tmp_path / "copy.hwx").stdout
     done = cli("perf", tmp_path / "copy.hwx", "--context", 8)
     assert done.returncode == 2 and "no decoder was found" in done.stderr
 
