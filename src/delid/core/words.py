@@ -1,7 +1,7 @@
 """Small pieces of text that messages and reports share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -25,3 +25,8 @@ def listed(items: Iterable[object], most: int) -> str:
 def printable(text: str) -> str:
     """Names from users' files must not steer a terminal, or reverse the text around them."""
     return _CONTROL_CHARACTERS.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def joined(items: Sequence[str]) -> str:
+    """As in `a, b and c`."""
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))

@@ -1,6 +1,7 @@
 """Stack slots as further registers, so that a spilled value stays the value that it was."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from delid.sass import isa
 from delid.sass.cfg.saved_registers import STACK_POINTER
@@ -16,6 +17,7 @@ SLOT = "slot"
 _WORD = 4
 
 
+@lru_cache(maxsize=8)
 def spill_moves(code: KernelCode) -> Mapping[int, Semantics]:
     """Each store and load of a spill in the kernel's own frame, as a copy."""
     if not any(accesses_space(each, code.sm, Space.LOCAL) for each in code.instructions):

@@ -10,7 +10,7 @@ import numpy as np
 
 from delid.core.errors import UnsupportedError
 from delid.core.findings import Finding
-from delid.core.words import counted
+from delid.core.words import counted, joined
 from delid.sass.emulator.results import RACES
 from delid.sass.ir.primitives import Op, Ty
 from delid.sass.ir.traits import FLOAT_ARITHMETIC
@@ -255,9 +255,7 @@ class Prover:
             if cause == causes.NAN and not is_unordered and self._is_exact_without_nan(comparison):
                 scope = "; on all inputs without a NaN, the bits are the same"
             details |= self._counterexample(witness, element, reals, entry)
-        reason = "the same function of real numbers, but other bits" + (
-            f", because of {wording.joined(why)}" if why else ""
-        )
+        reason = "the same function of real numbers, but other bits" + (f", because of {joined(why)}" if why else "")
         return self._proof(Verdict.REAL, reason + scope, causes=tuple(why), findings=self._warnings, **details)
 
     def _cause(self, trial: Trial, element: Element, used: dict[str, Any]) -> str | None:

@@ -1,12 +1,12 @@
 """The sentences of a proof."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from delid.core.words import listed
+from delid.core.words import joined, listed
 from delid.sass.ir.numbers import decode
 from delid.sass.proof.pair import Element, Pair, bits_of, type_of
 from delid.sass.proof.reals.reading import Reader
@@ -15,10 +15,6 @@ from delid.sass.proof.symbolic.memory import Facts
 from delid.sass.proof.trials import Trial
 
 _MOST_LISTED = 6
-
-
-def joined(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
 
 
 def assumptions_of(pair: Pair) -> list[str]:

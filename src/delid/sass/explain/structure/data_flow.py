@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
+from delid.core.words import joined
 from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.overview import UNNAMED, touched
 from delid.sass.explain.study import Study
@@ -187,8 +188,4 @@ class DataFlow:
             return "global memory"
         order = {each.name: at for at, each in enumerate(self.study.types.parameters)}
         names = sorted((name.removeprefix("tensor of ") for name in names), key=lambda name: (order.get(name, 0), name))
-        return in_words([f"`{name}`" for name in names])
-
-
-def in_words(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+        return joined([f"`{name}`" for name in names])

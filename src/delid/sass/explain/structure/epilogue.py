@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from delid.core.words import joined
 from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.result import Claim
 from delid.sass.explain.structure.data_flow import (
@@ -12,7 +13,6 @@ from delid.sass.explain.structure.data_flow import (
     SCALING,
     DataFlow,
     function_of,
-    in_words,
     is_access,
     space_of,
 )
@@ -53,7 +53,7 @@ def epilogue_claims(flow: DataFlow, product: MatrixProduct, loop: Loop | None, s
     )
     actions[f"{'adds it to' if atomics else 'stores it in'} {flow.listed(outputs)}{means}"] = None
     first, *others = actions
-    text = f"It {in_words([first.replace(' it', ' the result', 1), *others])}."
+    text = f"It {joined([first.replace(' it', ' the result', 1), *others])}."
     yield Claim("epilogue", text, flow.study.addresses_of(*outputs))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from delid.core.words import joined
 from delid.sass.explain.result import Claim
 from delid.sass.explain.structure.data_flow import (
     COPYING,
@@ -10,7 +11,6 @@ from delid.sass.explain.structure.data_flow import (
     FUNCTION_NAMES,
     DataFlow,
     function_of,
-    in_words,
     is_access,
     space_of,
 )
@@ -94,7 +94,7 @@ def _terms(flow: DataFlow, total: Value) -> str | None:
 def _functions_in(flow: DataFlow) -> str:
     functions = dict.fromkeys(function_of(each) for each in flow.values if each in flow.data)
     names = [FUNCTION_NAMES.get(name, name) for name in functions if name]
-    return f", with {in_words(names)}" if names else ""
+    return f", with {joined(names)}" if names else ""
 
 
 def plain_claim(flow: DataFlow) -> Claim | None:

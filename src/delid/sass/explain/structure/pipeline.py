@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from delid.core.words import counted
+from delid.core.words import counted, joined
 from delid.sass.architecture import MOST_THREADS, WARP
 from delid.sass.cfg.blocks import Loop
 from delid.sass.explain.result import Claim
-from delid.sass.explain.structure.data_flow import DataFlow, in_words, is_access
+from delid.sass.explain.structure.data_flow import DataFlow, is_access
 from delid.sass.explain.structure.products import MatrixProduct, Step, load_behind
 from delid.sass.explain.structure.tiles import factor_addresses
 from delid.sass.explain.structure.warps import warps_reaching
@@ -75,7 +75,7 @@ def reads_global_memory(flow: DataFlow, product: MatrixProduct) -> bool:
 def _mechanism(copies: Sequence[Value]) -> str:
     bulk = [each.attr for each in copies if each.op is Op.BULK_COPY]
     features = [name for name in ("multicast", "im2col") if any(getattr(each, name) for each in bulk)]
-    tma = f"TMA with {in_words(features)}" if features else "TMA"
+    tma = f"TMA with {joined(features)}" if features else "TMA"
     return tma if len(bulk) == len(copies) else f"cp.async and {tma}" if bulk else "cp.async"
 
 
